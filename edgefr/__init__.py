@@ -1,0 +1,62 @@
+"""Face verification with presentation-attack detection and frequency explanations."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from edgefr.errors import CameraError, DeviceError, EdgefrError, InputError, ModelError, NoFaceError
+
+# Python started in the checkout imports the sources, and finds the compiled module in the installed package.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+# ONNX Runtime's official builds report usage over the network unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from edgefr.camera import Camera
+    from edgefr.decision import Decision, Outcome
+    from edgefr.explain.influence import Explanation
+    from edgefr.reference import Reference
+    from edgefr.results import Prompt
+    from edgefr.verifier import Verifier
+
+__all__ = [
+    "Camera",
+    "CameraError",
+    "Decision",
+    "DeviceError",
+    "EdgefrError",
+    "Explanation",
+    "InputError",
+    "ModelError",
+    "NoFaceError",
+    "Outcome",
+    "Prompt",
+    "Reference",
+    "Verifier",
+]
+
+# Imported on first use, so that `edgefr --help` loads neither NumPy nor OpenCV.
+_HOMES = {
+    "Camera": "camera",
+    "Decision": "decision",
+    "Explanation": "explain.influence",
+    "Outcome": "decision",
+    "Prompt": "results",
+    "Reference": "reference",
+    "Verifier": "verifier",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'edgefr' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"edgefr.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

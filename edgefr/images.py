@@ -1,0 +1,108 @@
+"""The one place where pictures enter. Inside, a picture is a contiguous BGR `uint8` array."""
+
+from __future__ import annotations
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edgefr.errors import InputError
+from edgefr.files import PathLike, read_file
+
+ImageLike = np.ndarray | bytes | bytearray | memoryview | PathLike
+
+MAX_PIXELS = 120_000_000
+MAX_BYTES = 256 * 2**20
+MIN_SIDE = 16
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .jp2 .j2k .j2c .jpx .ppm .pgm .pnm .gif .heic .heif".split()  # noqa: SIM905
+)
+# Pillow's other readers include ones that start outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM", "GIF")
+
+
+def name_of(image: object) -> str:
+    """What an error message calls `image`."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
+
+
+def has_image_suffix(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+def is_image_file(path: Path) -> bool:
+    """By its name, or else by its first bytes. A raw MJPEG stream starts as a JPEG does, and is a video."""
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a long name)
+        return False
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return path.suffix.lower() not in (".mjpg", ".mjpeg")
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def load_image(image: ImageLike) -> np.ndarray:
+    if isinstance(image, np.ndarray):
+        return _checked(image)
+    if isinstance(image, str | os.PathLike):
+        return decode_image(read_file(image, MAX_BYTES), name_of(image))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return decode_image(bytes(image), name_of(image))
+    raise InputError(f"expected a path, encoded bytes or a BGR uint8 array, got {type(image).__name__}")
+
+
+def decode_image(data: bytes, name: str) -> np.ndarray:
+    if not data:
+        raise InputError(f"{name} is empty")
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
+            check_size(picture.width, picture.height, name)
+            ImageOps.exif_transpose(picture, in_place=True)
+            plain = _to_rgb(picture)
+            return np.frombuffer(plain.tobytes("raw", "BGR"), np.uint8).reshape(plain.height, plain.width, 3)
+    except InputError:
+        raise
+    except UnidentifiedImageError:
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypavif"):
+            raise InputError(f"{name} is a HEIC or AVIF image, which is not supported: save it as JPEG") from None
+        raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name} declares more than the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # each of Pillow's readers has its own errors
+        raise InputError(f"{name} is damaged or truncated: {error}") from error
+
+
+def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
+    output = io.BytesIO()
+    Image.fromarray(pixels[..., ::-1]).save(output, format, quality=95)
+    return output.getvalue()
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{name} is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels")
+    if min(width, height) < MIN_SIDE:
+        raise InputError(f"{name} is {width}×{height}, too small for a face: each side needs {MIN_SIDE} pixels")
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode == "F":
+        raise ValueError("its pixels are floating-point, and 8 or 16 bits are expected")
+    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:  # as a viewer shows it, without what the transparency hides
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _checked(array: np.ndarray) -> np.ndarray:
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"expected a BGR uint8 array of shape (height, width, 3), got {array.dtype} {array.shape}")
+    check_size(array.shape[1], array.shape[0], "the image")
+    planes = np.atleast_3d(array)[..., :3]  # a camera's fourth channel is padding
+    return np.ascontiguousarray(planes if planes.shape[2] == 3 else planes.repeat(3, axis=2))

@@ -1,0 +1,109 @@
+"""Frozen results. Coordinates are pixels from the top left corner of the upright picture."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+class Result:
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON. Pictures and embeddings, which `repr` leaves out too, are left out."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {item.name: _plain(getattr(self, item.name)) for item in fields if item.repr}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Result):
+        return value.to_dict()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+class TextEnum(str, enum.Enum):
+    def __str__(self) -> str:
+        return self.value
+
+
+class Prompt(TextEnum):
+    """What the traveller is told. None of these reveals a score or a suspected attack."""
+
+    LOOK_AT_CAMERA = "Look at the camera"
+    MOVE_CLOSER = "Move closer"
+    MOVE_TO_CENTRE = "Move to the centre"
+    FACE_FORWARD = "Turn to face the camera"
+    MORE_LIGHT = "Step into the light"
+    HOLD_STILL = "Hold still"
+    ONE_PERSON = "One person at a time"
+    KEEP_LOOKING = "Keep looking at the camera"
+    PROCEED = "Please go ahead"
+    WAIT_FOR_OFFICER = "Please wait for an officer"
+    TRY_AGAIN = "Please try again"
+
+
+@dataclass(frozen=True)
+class Face(Result):
+    box: tuple[float, float, float, float]  # left, top, width, height
+    landmarks: tuple[tuple[float, float], ...]  # eyes, nose, corners of the mouth; picture-left first
+    score: float
+    count: int  # faces in the picture, this one included
+    rival: float  # the widest other face's width, over this one's
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        left, top, width, height = self.box
+        return left + width / 2, top + height / 2
+
+
+@dataclass(frozen=True)
+class Quality(Result):
+    width: float  # of the face, in pixels
+    inside: float  # the share of the face's box that is in the frame
+    turn: float  # the nose's sideways offset from the eyes and mouth, over the eye-to-mouth distance
+    brightness: float  # mean grey level of the face
+    sharpness: float  # the deviation of its second differences, over its own deviation
+    problems: tuple[str, ...]  # too_small, cut_off, dark, turned, blurred; empty for a usable frame
+    crowded: bool  # a second face of similar size is in the frame
+
+
+@dataclass(frozen=True)
+class Analysis(Result):
+    """One frame through every stage. With no face, `face` and all that follows from it are `None`."""
+
+    pack: str
+    backend: str
+    face: Face | None = None
+    quality: Quality | None = None
+    attack_score: float | None = None  # 0 is bona fide, 1 an attack
+    embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # unit length
+    crop: np.ndarray | None = field(default=None, repr=False, compare=False)  # the aligned face
+    pad_crops: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # one for each PAD model
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """`threshold` and `match` are `None` for an embedder that has not been calibrated."""
+
+    score: float  # cosine similarity
+    threshold: float | None
+    match: bool | None
+    pack: str
+    backend: str
+
+
+@dataclass(frozen=True)
+class PadResult(Result):
+    """`threshold` and `attack` are `None` for a PAD model that has not been calibrated."""
+
+    attack_score: float  # the mean over the frames with a face
+    threshold: float | None
+    attack: bool | None
+    frames: int
+    frames_used: int
+    pack: str
+    backend: str
