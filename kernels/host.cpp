@@ -1,0 +1,88 @@
+// The pixel operations on the CPU, and the layout of every parameter struct as a NumPy dtype, so
+// that Python fills the same bytes for the CPU and for the GPU.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <cstddef>
+#include <type_traits>
+
+#include "crop.h"
+#include "faces.h"
+#include "letterbox.h"
+#include "mask_bands.h"
+
+namespace py = pybind11;
+using namespace edgefr;
+
+namespace {
+
+template <class T> py::handle layout;  // owned by the module's `layouts`
+
+template <class T> py::object format() {
+    if constexpr (std::is_pointer_v<T>) return py::dtype::of<std::uintptr_t>();
+    else if constexpr (std::is_array_v<T>) return py::make_tuple(format<std::remove_extent_t<T>>(), std::extent_v<T>);
+    else if constexpr (std::is_class_v<T>) return py::reinterpret_borrow<py::object>(layout<T>);
+    else return py::dtype::of<T>();
+}
+
+struct Field {
+    const char* name;
+    py::object format;
+    size_t offset;
+};
+
+#define FIELD(name) Field{#name, format<decltype(Struct::name)>(), offsetof(Struct, name)}
+#define DESCRIBE(Type, key, ...) \
+    { using Struct = Type; describe<Type>(layouts, key, {__VA_ARGS__}); }
+
+template <class T> void describe(py::dict layouts, const char* key, std::initializer_list<Field> fields) {
+    py::list names, formats, offsets;
+    for (const Field& field : fields) names.append(field.name), formats.append(field.format), offsets.append(field.offset);
+    const py::dtype dtype(names, formats, offsets, sizeof(T));
+    layouts[key] = dtype;
+    layout<T> = dtype;
+}
+
+// Flattened, so that the compiler sees that no store changes the parameters, and keeps them in registers.
+template <class Operation> [[gnu::flatten]] void run_cells(const Operation operation) {
+    const auto plan = operation.plan();
+    for (int y = 0; y < operation.grid.height; ++y)
+        for (int x = 0; x < operation.grid.width; ++x) operation.run(plan, x, y);
+}
+
+template <class Operation> void run_grid(const py::array& parameters) {
+    if (!parameters.dtype().equal(layout<Operation>) || parameters.size() != 1)
+        throw py::type_error("expected this operation's own parameter struct");
+    const Operation operation = *static_cast<const Operation*>(parameters.data());
+    py::gil_scoped_release release;
+    run_cells(operation);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+    py::dict layouts;
+    DESCRIBE(Grid, "grid", FIELD(width), FIELD(height))
+    DESCRIBE(Tensor, "tensor", FIELD(data), FIELD(half), FIELD(rgb), FIELD(gain), FIELD(bias))
+    DESCRIBE(Scene, "scene", FIELD(pixels), FIELD(width), FIELD(height), FIELD(origin), FIELD(scale), FIELD(taps),
+             FIELD(anchor), FIELD(large))
+    DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count))
+    DESCRIBE(Cells, "cells", FIELD(values), FIELD(width), FIELD(height), FIELD(threshold))
+    DESCRIBE(Letterbox, "letterbox", FIELD(grid), FIELD(scene), FIELD(out))
+    DESCRIBE(MarkCells, "mark_cells", FIELD(grid), FIELD(cells), FIELD(marks))
+    DESCRIBE(ChooseFace, "choose_face", FIELD(grid), FIELD(cells), FIELD(scene), FIELD(marks), FIELD(scratch),
+             FIELD(chosen))
+    DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
+             FIELD(pixels), FIELD(out))
+    DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
+    module.attr("layouts") = layouts;
+
+    module.def("letterbox", run_grid<Letterbox>);
+    module.def("mark_cells", run_grid<MarkCells>);
+    module.def("choose_face", run_grid<ChooseFace>);
+    module.def("crop", run_grid<Crop>);
+    module.def("mask_covers", mask_covers);
+    module.def("mask_pitch", mask_pitch);
+    module.def("mask_shared_bytes", mask_shared_bytes);
+    module.def("mask_threads", mask_threads);
+}
