@@ -1,0 +1,1 @@
+"""Manifests, packs, downloads and the preparation of ONNX graphs."""

@@ -1,0 +1,130 @@
+"""A model is an ONNX file and a manifest. Nothing is guessed from the graph."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from edgefr.errors import InputError, ModelError
+from edgefr.files import PathLike, read_file, write_file
+
+BUILTIN = Path(__file__).parent / "builtin"
+FORMAT = 1
+INPUT, OUTPUT = "edgefr_input", "edgefr_output"  # what preparation renames a manifest's tensors to
+
+Role = Literal["detector", "embedder", "pad"]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Threshold = Annotated[float, Meta(gt=0, lt=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Level = Annotated[float, Meta(ge=-1e6, le=1e6)]
+T = TypeVar("T")
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Crop(Record, frozen=True):
+    rule: Literal["aligned", "context", "square"]
+    size: Annotated[int, Meta(ge=16, le=512)]
+    scale: Positive = 1.0  # of the face's box; not used by "aligned"
+    antialias: bool = True
+
+
+class Input(Record, frozen=True):
+    tensor: str  # may lie inside the graph, after the graph's own scaling
+    colour: Literal["rgb", "bgr"]
+    mean: tuple[Level, Level, Level]  # value = (grey level − mean) / std, in the model's colour order
+    std: tuple[Positive, Positive, Positive]
+    crop: Crop | None = None
+
+
+class Output(Record, frozen=True):
+    tensor: str | tuple[tuple[str, ...], ...]  # a detector: (cls, obj, bbox, kps) for strides 8, 16 and 32
+    width: Annotated[int, Meta(ge=1, le=16384)]  # values for each face, or for each of a detector's cells
+    bona_fide: Annotated[int, Meta(ge=0)] = 0  # PAD: that class's index; a single value is its logit
+
+
+class Manifest(Record, frozen=True):
+    format: int
+    name: str
+    role: Role
+    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
+    sha256: Sha256
+    source: str
+    licence: str
+    input: Input
+    output: Output
+    url: Annotated[str, Meta(pattern="^https?://")] | None = None
+    threshold: Threshold | None = None  # for this model used alone
+
+    def __post_init__(self) -> None:
+        crop = self.input.crop
+        if self.role == "detector" and (self.threshold is None or self.threshold <= 0.2 or self.output.width != 16):
+            raise ValueError("a detector needs a threshold over 0.2 and an output width of 16")
+        if self.role == "embedder" and (crop is None or crop.rule != "aligned"):
+            raise ValueError('an embedder needs an input crop with the rule "aligned"')
+        if self.role == "pad" and (crop is None or self.output.bona_fide >= self.output.width):
+            raise ValueError("a PAD model needs an input crop, and a bona_fide index under its output width")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A manifest, and where to look for its file."""
+
+    manifest: Manifest
+    folders: tuple[Path, ...]
+
+    @property
+    def crop(self) -> Crop:
+        assert self.manifest.input.crop is not None, "only a detector has none"
+        return self.manifest.input.crop
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    """Reads a versioned JSON file."""
+    try:
+        data: Any = json.loads(read_file(path, 2**20))
+        version = data.get("format") if isinstance(data, dict) else None
+        if version != FORMAT:
+            raise ValueError(f"this release reads format {FORMAT}, and the file has {version!r}")
+        return msgspec.convert(data, kind)
+    except InputError as error:
+        raise ModelError(str(error)) from error
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+
+
+def builtin_names(file_name: str) -> list[str]:
+    return sorted(path.parent.name for path in BUILTIN.glob(f"*/{file_name}"))
+
+
+def find_record(name: PathLike, file_name: str, base: Path = Path()) -> Path:
+    """`name` is a built-in name, or else a folder that holds `file_name`, or that file itself."""
+    known = builtin_names(file_name)
+    if name in known:
+        return BUILTIN / name / file_name
+    path = (base / name).expanduser()
+    if path.suffix == ".json" and path.is_file():
+        return path
+    if (path / file_name).is_file():
+        return path / file_name
+    raise ModelError(f"{name} is neither a built-in name ({', '.join(known)}) nor a folder with a {file_name}")
+
+
+def load_model(name: PathLike, role: Role | None = None, models: Path | None = None, base: Path = Path()) -> Model:
+    path = find_record(name, "manifest.json", base)
+    manifest = read_record(path, Manifest)
+    if role is not None and manifest.role != role:
+        raise ModelError(f"expected a model with the role {role}, but {name} has the role {manifest.role}")
+    own = path.parent.absolute()
+    return Model(manifest, (own,) if models is None else (own, models))

@@ -1,0 +1,106 @@
+"""A pack names a detector, an embedder, PAD models, and the thresholds set for exactly those files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from edgefr.errors import ModelError
+from edgefr.files import PathLike
+from edgefr.models.manifest import Model, Record, Sha256, Threshold, find_record, load_model, read_record
+from edgefr.models.store import models_folder
+
+PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
+
+
+class Calibration(Record, frozen=True):
+    threshold: Threshold
+    sha256: tuple[Sha256, ...]  # of the files that it was set for
+
+    def fits(self, models: Sequence[Model]) -> bool:
+        return sorted(self.sha256) == sorted(model.manifest.sha256 for model in models)
+
+
+class PackFile(Record, frozen=True):
+    """Models are built-in names, or folders relative to the pack's own."""
+
+    format: int
+    name: str
+    detector: str
+    embedder: str
+    pad: Annotated[tuple[str, ...], Meta(min_length=1, max_length=8)]
+    match: Calibration | None = None
+    attack: Calibration | None = None
+    refer_margin: Annotated[float, Meta(ge=0, lt=1)] = 0.05  # a score this close under `match` is referred
+
+
+@dataclass(frozen=True)
+class Pack:
+    name: str
+    detector: Model
+    embedder: Model
+    pad: tuple[Model, ...]
+    match: Calibration | None
+    attack: Calibration | None
+    refer_margin: float
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.detector, self.embedder, *self.pad)
+
+    @property
+    def match_threshold(self) -> float | None:
+        return self.match.threshold if self.match else None
+
+    @property
+    def attack_threshold(self) -> float | None:
+        return self.attack.threshold if self.attack else None
+
+
+def load_pack(
+    name: PathLike = "standard",
+    *,
+    embedder: PathLike | None = None,
+    pad: PathLike | Sequence[PathLike] | None = None,
+    models: PathLike | None = None,
+) -> Pack:
+    """`embedder` and `pad` replace the pack's own, and the pack's threshold for that slot no longer applies."""
+    path = find_record(name, "pack.json")
+    record, folder = read_record(path, PackFile), models_folder(models)
+    embedders = [load_model(record.embedder, "embedder", folder, path.parent)]
+    pads = [load_model(item, "pad", folder, path.parent) for item in record.pad]
+    for label, calibration, members in (("match", record.match, embedders), ("attack", record.attack, pads)):
+        if calibration is not None and not calibration.fits(members):
+            raise ModelError(f"{path}: its {label} threshold was set for other model files")
+
+    title = record.name
+    if embedder is not None:
+        embedders = [load_model(embedder, "embedder", folder)]
+        title += f", embedder {embedders[0].manifest.name}"
+    if pad is not None:
+        given = pad if isinstance(pad, Sequence) and not isinstance(pad, str) else [pad]
+        pads = [load_model(item, "pad", folder) for entry in given for item in PAD_GROUPS.get(str(entry), [entry])]
+        if not pads:
+            raise ModelError("expected at least one PAD model, got none")
+        title += f", pad {' + '.join(model.manifest.name for model in pads)}"
+    return Pack(
+        title,
+        load_model(record.detector, "detector", folder, path.parent),
+        embedders[0],
+        tuple(pads),
+        _calibration(record.match, embedders),
+        _calibration(record.attack, pads),
+        record.refer_margin,
+    )
+
+
+def _calibration(of_pack: Calibration | None, models: Sequence[Model]) -> Calibration | None:
+    if of_pack is not None and of_pack.fits(models):
+        return of_pack
+    manifest = models[0].manifest
+    if len(models) == 1 and manifest.threshold is not None:
+        return Calibration(manifest.threshold, (manifest.sha256,))
+    return None

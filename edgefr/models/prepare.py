@@ -1,0 +1,83 @@
+"""Turns a published ONNX file into the plain graph that every backend runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgefr.errors import ModelError
+from edgefr.models.graph import Graph, Node
+from edgefr.models.manifest import INPUT, OUTPUT, Manifest
+
+
+def prepare(data: bytes, manifest: Manifest) -> Graph:
+    """One input, one output, constant float weights and a free batch axis."""
+    tensor = manifest.output.tensor
+    try:
+        return _prepare(data, manifest.input.tensor, [[tensor]] if isinstance(tensor, str) else tensor)
+    except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
+        raise ModelError(f"cannot use {manifest.file}: {error}") from error
+
+
+def _prepare(data: bytes, input_name: str, outputs: Sequence[Sequence[str]]) -> Graph:
+    """`outputs` are joined along the last axis within a row, and along axis 1 between rows."""
+    graph = Graph.parse(data)
+    rows = [f"{OUTPUT}/{index}" for index in range(len(outputs))]
+    for row, names in zip(rows, outputs, strict=True):
+        graph.nodes.append(_join(names, row, axis=-1))
+    graph.nodes.append(_join(rows, OUTPUT, axis=1))
+    graph.rename_uses(input_name, INPUT)
+    if missing := graph.prune():
+        raise ValueError(f"the manifest's input and outputs leave {', '.join(sorted(missing))} undefined")
+    _skip_identities(graph)
+    _fold_constants(graph)
+    _fold_batch_norms(graph)
+    _free_batch_axis(graph)
+    graph.prune()
+    return graph
+
+
+def _join(names: Sequence[str], output: str, axis: int) -> Node:
+    if len(names) == 1:
+        return Node("Identity", list(names), [output])
+    return Node("Concat", list(names), [output], {"axis": axis})
+
+
+def _skip_identities(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.op in ("Identity", "Dropout") and node.outputs[0] != OUTPUT:
+            graph.rename_uses(node.outputs[0], node.inputs[0])
+    graph.prune()
+
+
+def _fold_constants(graph: Graph) -> None:
+    """Evaluates nodes that do not depend on the input, such as the dequantising of weights."""
+    for node in list(graph.nodes):
+        if all(name in graph.weights for name in node.inputs if name):
+            values = graph.evaluate(node, [graph.weights.get(name) for name in node.inputs])
+            graph.weights.update(zip(node.outputs, values, strict=True))
+            graph.nodes.remove(node)
+
+
+def _fold_batch_norms(graph: Graph) -> None:
+    producers, consumers = graph.producers(), graph.consumers()
+    for node in [node for node in graph.nodes if node.op == "BatchNormalization"]:
+        conv = producers.get(node.inputs[0])
+        if conv is None or not graph.is_plain_conv(conv) or len(consumers[node.inputs[0]]) > 1:
+            continue
+        gamma, beta, mean, variance = (graph.weights[name].astype(np.float64) for name in node.inputs[1:])
+        scale = gamma / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        kernel, bias = graph.conv_weights(conv)
+        graph.set_conv_weights(conv, kernel * scale[:, None, None, None], (bias - mean) * scale + beta)
+        conv.outputs = node.outputs[:1]
+        graph.nodes.remove(node)
+
+
+def _free_batch_axis(graph: Graph) -> None:
+    """A graph exported at batch 1 reshapes to (1, ...); a 0 there keeps the batch that came in."""
+    for node in graph.nodes:
+        shape = graph.weights.get(node.inputs[1]) if node.op == "Reshape" else None
+        if shape is not None and len(shape) > 1 and shape[0] == 1:
+            node.inputs[1] = graph.add_weight(node.outputs[0], np.array([0, *shape[1:]], np.int64))
+            node.attributes.pop("allowzero", None)

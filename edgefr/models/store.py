@@ -1,0 +1,67 @@
+"""Finds a model's file, downloads it when it is nowhere, and checks its hash either way."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+
+from edgefr.errors import ModelError
+from edgefr.files import PathLike, cache_folder
+from edgefr.models.manifest import Manifest, Model
+
+
+def models_folder(given: PathLike | None) -> Path | None:
+    """The user's folder of model files: `given`, or else EDGEFR_MODELS."""
+    name = given or os.environ.get("EDGEFR_MODELS")
+    if not name:
+        return None
+    folder = Path(name).expanduser().absolute()
+    if not folder.is_dir():
+        raise ModelError(f"the models folder {name} (--models or EDGEFR_MODELS) does not exist")
+    return folder
+
+
+def _download_path(manifest: Manifest) -> Path:
+    return cache_folder() / "models" / manifest.sha256[:16] / manifest.file
+
+
+def locate(model: Model) -> Path | None:
+    places = [folder / model.manifest.file for folder in model.folders] + [_download_path(model.manifest)]
+    return next((path for path in places if path.is_file()), None)
+
+
+def read_model(model: Model) -> bytes:
+    """The bytes of the model's file, as its manifest's hash vouches for them."""
+    manifest, path = model.manifest, locate(model)
+    if path is not None:
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from error
+        found = hashlib.sha256(data).hexdigest()
+        if found == manifest.sha256:
+            return data
+        if path != _download_path(manifest):
+            raise ModelError(f"{path} is damaged or another file: expected sha256 {manifest.sha256}, got {found}")
+    return _download(manifest).read_bytes()
+
+
+def _download(manifest: Manifest) -> Path:
+    advice = "put it in a folder and name that with --models or EDGEFR_MODELS"
+    if manifest.url is None:
+        raise ModelError(f"{manifest.file} ({manifest.source}) was not found and has no download address: {advice}")
+    import pooch
+
+    target = _download_path(manifest)
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        pooch.retrieve(manifest.url, f"sha256:{manifest.sha256}", target.name, target.parent, progressbar=True)
+    except (OSError, ValueError) as error:  # requests' errors are OSErrors; a wrong hash is a ValueError
+        response = getattr(error, "response", None)
+        if isinstance(error, ValueError):
+            cause = "the file there has another sha256"
+        else:
+            cause = f"HTTP {response.status_code}" if response is not None else error.strerror or type(error).__name__
+        raise ModelError(f"cannot download {manifest.file} from {manifest.url} ({cause}): {advice}") from error
+    return target
