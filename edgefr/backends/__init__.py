@@ -1,0 +1,1 @@
+"""One Runner protocol, and the engines behind it."""

@@ -1,0 +1,45 @@
+"""What every backend provides."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from edgefr.errors import ModelError
+from edgefr.models.manifest import Model
+from edgefr.ops.device import Buffer, Device, Work
+
+
+class Runner(Protocol):
+    """One network, bound at construction to the addresses of its input and its output.
+
+    The caller owns both buffers. The output is valid once the stream has reached this point, and
+    until the next `enqueue`.
+    """
+
+    def enqueue(self, stream: int) -> None: ...
+
+
+class Backend(Protocol):
+    name: str
+    device: Device
+
+    def input_type(self, model: Model) -> np.dtype:
+        """Outputs are always float32."""
+
+    def runner(self, model: Model, source: Buffer, target: Buffer) -> Runner:
+        """`source` is (n, 3, height, width), normalised. `target` is (n, ...)."""
+
+    def capture(self, work: Work) -> Work:
+        """The fastest way to repeat `work`, which on a GPU is one CUDA graph. It may run `work`."""
+
+
+def tolerates_half(model: Model) -> bool:
+    """In float16 the detector moves a box by 0.05% of its width, and that moves attack scores by up to 0.03."""
+    return model.manifest.role != "detector"
+
+
+def check_output(model: Model, found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if np.prod(found) != np.prod(wanted):
+        raise ModelError(f"{model.manifest.name}: by its manifest the output is {wanted}, but the graph gives {found}")

@@ -1,0 +1,82 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+import onnxruntime as ort
+
+from edgefr.backends.base import check_output
+from edgefr.errors import ModelError
+from edgefr.models.cache import cached
+from edgefr.models.manifest import INPUT, OUTPUT, Model
+from edgefr.ops.device import Buffer, Device, Work
+
+_MAX_THREADS = 8  # these networks are too small to gain from more
+_BATCH_PIXELS = 2**16  # run at once: larger batches are no faster, and their activations take memory
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_THREADS)
+
+
+def _blocked_graph(model: Model, data: bytes) -> bytes:
+    # Importing onnx takes longer than the rest of a start, so it waits for a miss in the cache.
+    from edgefr.models.blocked import keep_blocked
+    from edgefr.models.prepare import prepare
+
+    graph = prepare(data, model.manifest)
+    keep_blocked(graph)
+    return graph.serialize()
+
+
+class OrtRunner:
+    def __init__(self, session: ort.InferenceSession, model: Model, source: Buffer, target: Buffer) -> None:
+        self._session, self._model, self._source, self._target = session, model, source.array, target.array
+        self._step = max(1, _BATCH_PIXELS // (source.shape[2] * source.shape[3]))
+
+    def enqueue(self, stream: int) -> None:
+        for first in range(0, len(self._source), self._step):
+            part = slice(first, first + self._step)
+            (values,) = self._session.run([OUTPUT], {INPUT: self._source[part]})
+            target = self._target[part]
+            if values.shape != target.shape:
+                check_output(self._model, values.shape, target.shape)
+            target[...] = values.reshape(target.shape)
+
+
+class OrtBackend:
+    name = "onnxruntime"
+
+    def __init__(self, device: Device, threads: int | None = None) -> None:
+        ort.disable_telemetry_events()  # for a program that imported onnxruntime before edgefr
+        self.device = device
+        self._threads = threads or default_threads()
+        self._sessions: dict[Model, ort.InferenceSession] = {}
+
+    def input_type(self, model: Model) -> np.dtype:
+        return np.dtype(np.float32)
+
+    def runner(self, model: Model, source: Buffer, target: Buffer) -> OrtRunner:
+        if model not in self._sessions:
+            self._sessions[model] = self._open(model)
+        return OrtRunner(self._sessions[model], model, source, target)
+
+    def capture(self, work: Work) -> Work:
+        return work
+
+    def _open(self, model: Model) -> ort.InferenceSession:
+        graph = cached(model, "graphs", "blocked", lambda data: _blocked_graph(model, data))
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = 4  # errors are raised, and need not be printed too
+        # Sessions take turns, so one's idle threads must not spin while the next one works.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise ModelError(f"ONNX Runtime cannot load {model.manifest.file}: {error}") from error
+        session.disable_fallback()
+        return session

@@ -1,0 +1,96 @@
+"""torch: float16 under a CUDA graph on a GPU, and float32 on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+
+from edgefr.backends.base import check_output, tolerates_half
+from edgefr.backends.torch_graph import TorchGraph
+from edgefr.errors import DeviceError
+from edgefr.models.manifest import Model
+from edgefr.models.prepare import prepare
+from edgefr.models.store import read_model
+from edgefr.ops.device import Buffer, Device, Work
+
+Network = Callable[[torch.Tensor], torch.Tensor]
+
+_CPU_BATCH = 4  # bounds the memory of activations
+_WARM_UPS = 3  # cuDNN's search, cuBLAS's workspace and compilation cannot happen inside a capture
+
+
+def _on(stream: int) -> AbstractContextManager[object]:
+    return torch.cuda.stream(torch.cuda.ExternalStream(stream)) if stream else nullcontext()
+
+
+class TorchRunner:
+    def __init__(self, network: Network, model: Model, source: Buffer, target: Buffer, compiled: bool) -> None:
+        self._model, self._buffers = model, (source, target)
+        place = "cpu" if isinstance(source.array, np.ndarray) else "cuda"
+        step = _CPU_BATCH if place == "cpu" else source.shape[0]
+        # Both share the buffers' memory.
+        inputs, outputs = (torch.as_tensor(buffer.array, device=place).split(step) for buffer in self._buffers)
+        networks = {len(part): network for part in inputs}
+        if compiled:
+            networks = {size: _compile(network, inputs[0][:size]) for size in networks}
+        self._parts = [(networks[len(x)], x, y) for x, y in zip(inputs, outputs, strict=True)]
+
+    def enqueue(self, stream: int) -> None:
+        with _on(stream), torch.no_grad():
+            for network, source, target in self._parts:
+                values = network(source)
+                check_output(self._model, tuple(values.shape), tuple(target.shape))
+                target.copy_(values.reshape(target.shape))
+
+
+def _compile(network: Network, example: torch.Tensor) -> Network:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    with torch.no_grad():
+        return torch.compile(make_fx(lambda x: network(x))(example), dynamic=False, fullgraph=True)
+
+
+class TorchBackend:
+    def __init__(self, device: Device, compiled: bool = False, half: bool = False) -> None:
+        """`half` lets a test run the GPU's float16 arithmetic on the CPU."""
+        self._gpu = device.name == "cuda"
+        if self._gpu and not torch.cuda.is_available():
+            raise DeviceError(f"torch {torch.__version__} cannot use the GPU: install a CUDA build of torch")
+        self.name = "torch-compiled" if compiled else "torch"
+        self.device = device
+        self._half = half or self._gpu
+        self._compiled = compiled
+        self._networks: dict[Model, TorchGraph] = {}
+
+    def input_type(self, model: Model) -> np.dtype:
+        return np.dtype(np.float16 if self._gpu and tolerates_half(model) else np.float32)
+
+    def runner(self, model: Model, source: Buffer, target: Buffer) -> TorchRunner:
+        with _on(self.device.stream):
+            if model not in self._networks:
+                graph, place = prepare(read_model(model), model.manifest), torch.device(self.device.name)
+                precision = torch.float16 if self._half and tolerates_half(model) else torch.float32
+                self._networks[model] = TorchGraph(graph, model.manifest.name, place, precision)
+            return TorchRunner(self._networks[model], model, source, target, self._compiled)
+
+    def capture(self, work: Work) -> Work:
+        if not self._gpu:
+            return work
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.ExternalStream(self.device.stream)
+        # TF32 has float16's precision, which the networks that stay in float32 do not tolerate.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            for _ in range(_WARM_UPS):
+                work()
+            self.device.synchronize()
+            # torch does the capturing, because its allocator must keep the activations' memory for the graph.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                work()
+
+        def replay() -> None:
+            with torch.cuda.stream(stream):
+                graph.replay()
+
+        return replay

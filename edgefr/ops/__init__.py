@@ -1,0 +1,1 @@
+"""One launcher for each kernel under `kernels/`, for the host and for a CUDA device."""

@@ -1,0 +1,103 @@
+"""The memory and the queue that stages work on. `Host` runs at once what `Cuda` enqueues."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from edgefr import _native
+from edgefr.models.manifest import Input
+
+Work = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Contiguous device memory with a fixed address."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    array: Any  # owns the memory: a NumPy or CuPy array
+    host: np.ndarray  # what `upload` reads and `download` writes; empty on a GPU unless mirrored
+
+
+class Device(Protocol):
+    name: str
+    xp: Any  # numpy or cupy
+
+    @property
+    def stream(self) -> int:
+        """The CUDA stream that work is being enqueued on, or 0."""
+
+    def current(self) -> AbstractContextManager[object]:
+        """Every other call is made inside this context."""
+
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike, mirrored: bool = False) -> Buffer: ...
+
+    def upload(self, buffer: Buffer) -> None: ...
+
+    def download(self, buffer: Buffer) -> None: ...
+
+    def place(self, picture: np.ndarray) -> int:
+        """The device address of `picture`, valid while the caller keeps it and until the next call."""
+
+    def launch(self, operation: str, parameters: np.ndarray) -> None: ...
+
+    def branches(self, works: Sequence[Work]) -> None:
+        """Independent pieces of work, which may overlap."""
+
+    def synchronize(self) -> None: ...
+
+
+class Host:
+    name = "cpu"
+    xp: Any = np
+    stream = 0
+
+    def current(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike, mirrored: bool = False) -> Buffer:
+        array = np.zeros(shape, dtype)
+        return Buffer(array.ctypes.data, shape, array.dtype, array, array)
+
+    def upload(self, buffer: Buffer) -> None:
+        pass
+
+    def download(self, buffer: Buffer) -> None:
+        pass
+
+    def place(self, picture: np.ndarray) -> int:
+        return picture.ctypes.data
+
+    def launch(self, operation: str, parameters: np.ndarray) -> None:
+        getattr(_native, operation)(parameters)
+
+    def branches(self, works: Sequence[Work]) -> None:
+        for work in works:
+            work()
+
+    def synchronize(self) -> None:
+        pass
+
+
+def struct(name: str, **fields: object) -> np.ndarray:
+    """A struct from `kernels/`, with every field given. It holds addresses, not the buffers themselves."""
+    layout = _native.layouts[name]
+    value = np.zeros((), layout)
+    for field in layout.names or ():
+        given = fields[field]
+        value[field] = given.pointer if isinstance(given, Buffer) else given
+    return value
+
+
+def tensor_struct(buffer: Buffer, spec: Input) -> np.ndarray:
+    gain = 1 / np.array(spec.std)
+    half, rgb = buffer.dtype == np.float16, spec.colour == "rgb"
+    return struct("tensor", data=buffer, half=half, rgb=rgb, gain=gain, bias=-gain * spec.mean)
