@@ -1,0 +1,3 @@
+from edgefr.cli.main import main
+
+raise SystemExit(main())

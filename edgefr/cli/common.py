@@ -1,0 +1,96 @@
+"""Options, output and exit statuses that every command shares."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from edgefr.errors import EdgefrError
+
+if TYPE_CHECKING:
+    from edgefr.verifier import Verifier
+
+DONE, OTHER_VERDICT, FAULT = 0, 1, 2
+Arguments = argparse.Namespace
+Commands = Any  # argparse's class for these is private
+SOURCE_HELP = "a camera index, a video, a folder of frames, an RTSP address or a GStreamer pipeline"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(FAULT, f"{self.prog}: {message} (see --help)\n")
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    # With no defaults of their own, so that they may stand before or after the command.
+    group = parser.add_argument_group("shared options", argument_default=argparse.SUPPRESS)
+    group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: auto")
+    group.add_argument("--backend", metavar="NAME", help="onnxruntime, torch or torch-compiled")
+    group.add_argument("--pack", metavar="NAME|DIR", help="default: standard")
+    group.add_argument(
+        "--pad", metavar="NAME|DIR", action="append", help="in place of the pack's PAD; repeat to average"
+    )
+    group.add_argument("--embedder", metavar="NAME|DIR", help="in place of the pack's embedder")
+    group.add_argument("--models", metavar="DIR", help="a folder of model files; default: EDGEFR_MODELS")
+    group.add_argument("--threads", metavar="N", type=int, help="for ONNX Runtime; default: the cores, up to 8")
+    group.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_command(commands: Commands, name: str, run: Callable[[Arguments], int]) -> argparse.ArgumentParser:
+    """The first line of `run`'s docstring is the command's help."""
+    parser = commands.add_parser(name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__)
+    parser.set_defaults(run=run)
+    add_shared_options(parser)
+    return parser
+
+
+def add_band_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--band", type=float, default=8, help="the width of a band, in cycles; default: 8")
+    parser.add_argument("--norm", type=str.lower, choices=("l1", "l2"), default="l2", help="default: l2")
+
+
+def given(args: Arguments, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if name in args}
+
+
+def open_verifier(args: Arguments) -> Verifier:
+    from edgefr.verifier import Verifier
+
+    return Verifier(**given(args, "device", "backend", "pack", "pad", "embedder", "models", "threads"))
+
+
+def report(args: Arguments, data: dict[str, Any], *lines: str) -> None:
+    """`data` for a program, or `lines` for a person."""
+    if "json" in args:
+        print(json.dumps(data, allow_nan=False))
+        return
+    print(*lines, sep="\n")
+    if "backend" in data:
+        print(f"pack {data['pack']}, on {data['backend']}")
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def run_program(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
+    """No fault may exit with 0 or 1, which are verdicts."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    warnings.filterwarnings("ignore", module="PIL")  # edgefr has its own limits and messages
+    args = parser.parse_args(argv)
+    try:
+        return args.run(args)
+    except (EdgefrError, OSError) as error:
+        progress(f"{parser.prog}: {' '.join(str(error).splitlines())}")
+    except KeyboardInterrupt:
+        progress(f"{parser.prog}: interrupted")
+    except Exception:
+        traceback.print_exc()
+    return FAULT

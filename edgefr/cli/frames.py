@@ -1,0 +1,97 @@
+"""`demo`, `verify` and `pad`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from edgefr.cli.common import (
+    DONE,
+    FAULT,
+    OTHER_VERDICT,
+    SOURCE_HELP,
+    Arguments,
+    Commands,
+    add_band_options,
+    add_command,
+    open_verifier,
+    progress,
+    report,
+)
+from edgefr.cli.text import decision_lines, score_text
+
+if TYPE_CHECKING:
+    from edgefr.transaction import Step
+
+DEMO_PLOT = "edgefr-demo.png"
+
+
+def add_commands(commands: Commands) -> None:
+    add_command(commands, "demo", demo)
+
+    parser = add_command(commands, "verify", verify)
+    parser.add_argument("reference", metavar="REFERENCE", help="a photo or a saved reference")
+    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("--explain", choices=("flagged", "always", "never"), default="flagged", help="default: flagged")
+    parser.add_argument("--deadline", metavar="SECONDS", type=float, default=10, help="default: 10")
+    parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture, if there is one")
+    add_band_options(parser)
+
+    parser = add_command(commands, "pad", pad)
+    parser.add_argument("source", metavar="SOURCE", help=f"an image, {SOURCE_HELP}")
+    parser.add_argument("--seconds", type=float, default=3, help="how long to watch a live source; default: 3")
+
+
+def demo(args: Arguments) -> int:
+    """Run two transactions on a simulated camera, and plot the flagged one."""
+    from edgefr.demo import HOLDER, travellers
+
+    verifier = open_verifier(args)
+    reference = verifier.enroll(HOLDER)
+    note = (
+        "The camera is simulated: public-domain portraits, moved and relit. The transactions are real.\n"
+        "Like any camera PAD, this one takes injected digital frames for a live face."
+    )
+    lines, decisions, plot = [note], [], None
+    for title, camera in travellers():
+        decision = verifier.verify(reference, camera)
+        decisions.append(decision.to_dict())
+        lines += ["", title, *(f"  {line}" for line in decision_lines(decision))]
+        if decision.explanation is not None:
+            decision.explanation.plot(plot := DEMO_PLOT)
+    data = {"note": note, "decisions": decisions, "plot": plot, "pack": verifier.pack.name, "backend": verifier.backend}
+    report(args, data, *lines, "", f"wrote {plot}" if plot else "nothing was flagged, so there is no plot")
+    return FAULT if any(decision["error"] for decision in decisions) else DONE
+
+
+def verify(args: Arguments) -> int:
+    """Decide whether a live person in front of a camera is the reference's holder."""
+    shown = None
+
+    def show_prompt(step: Step) -> None:
+        nonlocal shown
+        if step.prompt is not shown and sys.stderr.isatty():
+            progress(shown := step.prompt)
+
+    if args.plot:
+        from edgefr.figures import check_plot_path
+
+        check_plot_path(args.plot)  # before a traveller is kept waiting
+    options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm")}
+    decision = open_verifier(args).verify(args.reference, args.source, on_step=show_prompt, **options)
+    if args.plot and decision.explanation is not None:
+        decision.explanation.plot(args.plot)
+    report(args, decision.to_dict(), *decision_lines(decision))
+    if decision.error is not None:
+        progress(f"edgefr: {decision.error}")
+        return FAULT
+    return DONE if decision.accepted else OTHER_VERDICT
+
+
+def pad(args: Arguments) -> int:
+    """Check an image or a run of frames for a presentation attack."""
+    result = open_verifier(args).pad(args.source, seconds=args.seconds)
+    verdict = {True: "suspected attack", False: "bona fide", None: "no verdict"}[result.attack]
+    score = score_text("attack score", result.attack_score, result.threshold)
+    report(args, result.to_dict(), f"{verdict}: {score}", f"{result.frames_used} of {result.frames} frames had a face")
+    return DONE if result.attack is False else OTHER_VERDICT

@@ -1,0 +1,66 @@
+"""`compare`, `explain` and `enroll`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from edgefr.cli.common import (
+    DONE,
+    OTHER_VERDICT,
+    Arguments,
+    Commands,
+    add_band_options,
+    add_command,
+    open_verifier,
+    report,
+)
+from edgefr.cli.text import explanation_lines, score_text
+from edgefr.errors import InputError
+
+
+def add_commands(commands: Commands) -> None:
+    comparing, explaining = add_command(commands, "compare", compare), add_command(commands, "explain", explain)
+    for parser in (comparing, explaining):
+        parser.add_argument("first", metavar="A", help="a photo or a saved reference")
+        parser.add_argument("second", metavar="B", help="a photo or a saved reference")
+        parser.add_argument("--aligned", action="store_true", help="take both images as finished 112x112 crops")
+    add_band_options(explaining)
+    explaining.add_argument("--plot", metavar="FILE", help="write a picture: PNG, JPEG, SVG or PDF")
+
+    parser = add_command(commands, "enroll", enroll)
+    parser.add_argument("photo", metavar="PHOTO")
+    parser.add_argument("-o", "--output", metavar="FILE", required=True)
+    parser.add_argument("--no-image", action="store_true", help="store no picture; explains only the default bands")
+
+
+def compare(args: Arguments) -> int:
+    """Compare the faces in two photos, with no attack check."""
+    result = open_verifier(args).compare(args.first, args.second, aligned=args.aligned)
+    verdict = {True: "match", False: "no match", None: "no verdict"}[result.match]
+    report(args, result.to_dict(), f"{verdict}: {score_text('score', result.score, result.threshold)}")
+    return DONE if result.match else OTHER_VERDICT
+
+
+def explain(args: Arguments) -> int:
+    """Show each frequency band's influence on the match score."""
+    result = open_verifier(args).explain(args.first, args.second, args.band, args.norm, aligned=args.aligned)
+    if args.plot:
+        result.plot(args.plot)
+    report(args, result.to_dict(), *explanation_lines(result))
+    return DONE
+
+
+def enroll(args: Arguments) -> int:
+    """Save a photo's face as a reference that only you can read."""
+    from edgefr.images import is_image_file
+
+    if is_image_file(Path(args.output)):
+        raise InputError(f"{args.output} is an image, which the reference would overwrite")
+    verifier = open_verifier(args)
+    reference = verifier.enroll(args.photo, keep_image=not args.no_image)
+    verifier.explain(reference, reference)  # keeps the masked embeddings, which halves each later explanation
+    reference.save(args.output)
+    image = reference.crop is not None
+    data = {"path": args.output, "image": image, "pack": verifier.pack.name, "backend": verifier.backend}
+    report(args, data, f"wrote {args.output}, {'which holds a' if image else 'with no'} face image")
+    return DONE

@@ -1,0 +1,34 @@
+"""Results as a person reads them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgefr.decision import Decision
+    from edgefr.explain.influence import Explanation
+
+
+def score_text(name: str, score: float, threshold: float | None) -> str:
+    return f"{name} {score:.3f} ({'not calibrated' if threshold is None else f'threshold {threshold:.3g}'})"
+
+
+def explanation_lines(explanation: Explanation) -> list[str]:
+    top = max(band.absolute for band in explanation.bands) or 1
+    rows = [
+        f"{f'{band.low:g}-{band.high:g}':>9} {band.delta:+8.4f} {band.absolute:9.1%} {band.directed:+9.1%}  "
+        + "#" * round(30 * band.absolute / top)
+        for band in explanation.bands
+    ]
+    return [explanation.summary, f"{'cycles':>9} {'delta':>8} {'absolute':>9} {'directed':>9}", *map(str.rstrip, rows)]
+
+
+def decision_lines(decision: Decision) -> list[str]:
+    reasons = ", ".join(reason.replace("_", " ") for reason in decision.reasons)
+    lines = [f"{decision.outcome}: {reasons or 'bona fide, and the same person'}"]
+    if decision.match_score is not None:
+        lines.append(score_text("match score", decision.match_score, decision.match_threshold))
+    if decision.attack_score is not None:
+        lines.append(score_text("attack score", decision.attack_score, decision.attack_threshold))
+    lines.append(f"{decision.frames_used} of {decision.frames_seen} frames used")
+    return lines + (explanation_lines(decision.explanation) if decision.explanation else [])

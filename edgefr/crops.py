@@ -1,0 +1,74 @@
+"""Running a model on face crops: on the followed face, or on a batch of finished crops."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgefr.backends.base import Backend
+from edgefr.errors import DeviceError
+from edgefr.models.manifest import Model
+from edgefr.ops import sampling
+from edgefr.ops.bands import Bands
+from edgefr.ops.device import Buffer
+from edgefr.ops.filter_bank import FilterBank
+
+
+def _finite(model: Model, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise DeviceError(f"{model.manifest.name} gave an output that is not finite")
+    return values.copy()
+
+
+class FaceBranch:
+    """Crops the face in `face` out of `scene`, and runs one model on it."""
+
+    def __init__(self, backend: Backend, model: Model, scene: Buffer, face: Buffer) -> None:
+        self.model, self._device = model, backend.device
+        size = model.crop.size
+        self._pixels = self._device.buffer((size, size, 3), np.uint8, mirrored=True)
+        self._input = self._device.buffer((1, 3, size, size), backend.input_type(model))
+        self._output = self._device.buffer((1, model.manifest.output.width), np.float32, mirrored=True)
+        self._crop = sampling.crop(self._device, scene, face, model.manifest.input, self._pixels, self._input)
+        self._runner = backend.runner(model, self._input, self._output)
+
+    def enqueue_crop(self) -> None:
+        self._crop()
+        self._device.download(self._pixels)
+
+    def enqueue(self) -> None:
+        self._crop()
+        self._runner.enqueue(self._device.stream)
+        self._device.download(self._output)
+        self._device.download(self._pixels)
+
+    def pixels(self) -> np.ndarray:
+        return self._pixels.host.copy()
+
+    def output(self) -> np.ndarray:
+        return _finite(self.model, self._output.host[0])
+
+
+class CropBatch:
+    """Runs one model on `count` crops, and with `bands` on every masked copy of each as well."""
+
+    def __init__(self, backend: Backend, model: Model, count: int, bands: Bands | None) -> None:
+        self._model, self._device = model, backend.device
+        self._bank = FilterBank(self._device, model.manifest.input, backend.input_type(model), count, bands)
+        self._output = self._device.buffer((count * self._bank.slots, model.manifest.output.width), np.float32, True)
+        self._runner = backend.runner(model, self._bank.out, self._output)
+        # The filter bank stays outside the graph, because cuFFT allocates as it runs.
+        self._network = backend.capture(self._enqueue_network)
+        self.size = self._bank.out.array.nbytes
+
+    def _enqueue_network(self) -> None:
+        self._runner.enqueue(self._device.stream)
+        self._device.download(self._output)
+
+    def run(self, crops: np.ndarray) -> np.ndarray:
+        """(count, size, size, 3) to (count, slots, output width)."""
+        self._bank.images.host[...] = crops
+        self._device.upload(self._bank.images)
+        self._bank.enqueue()
+        self._network()
+        self._device.synchronize()
+        return _finite(self._model, self._output.host).reshape(len(crops), self._bank.slots, -1)

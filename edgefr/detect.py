@@ -1,0 +1,90 @@
+"""Face detection: where the detector looks, and the steps from there to one face."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgefr.backends.base import Backend
+from edgefr.errors import DeviceError
+from edgefr.models.manifest import Model
+from edgefr.ops import sampling
+from edgefr.ops.decoding import ChooseFace
+from edgefr.ops.device import Buffer
+from edgefr.results import Face
+
+FRAME_SIDE = 320
+SIMILAR_SIZE = 0.6  # in a frame, a face this wide against another is of similar size
+PHOTO_SIMILAR_SIZE = 0.75  # higher, so that a passport's ghost portrait is never the main one
+_ALL_TAPS = 2**20
+
+
+@dataclass(frozen=True)
+class View:
+    """The part of a picture that the detector sees. See `Scene` in kernels/scene.h."""
+
+    size: tuple[int, int]  # the detector's width and height
+    origin: tuple[float, float]
+    scale: float
+    anchor: tuple[float, float]
+    large: float
+    taps: int = _ALL_TAPS
+
+
+def frame_view(width: int, height: int, anchor: tuple[float, float] | None) -> View:
+    """A camera frame at a long side of 320 pixels. Reading 2×2 pixels for each keeps 4K as cheap as VGA."""
+    scale = max(width, height) / FRAME_SIDE
+    across, down = (32 * math.ceil(FRAME_SIDE * side / max(width, height) / 32) for side in (width, height))
+    return View((across, down), (0, 0), scale, anchor or (width / 2, height / 2), SIMILAR_SIZE, taps=2)
+
+
+def _centred(centre: tuple[float, float], side: int, scale: float, large: float) -> View:
+    return View((side, side), (centre[0] - side * scale / 2, centre[1] - side * scale / 2), scale, centre, large)
+
+
+def photo_views(width: int, height: int) -> Iterator[View]:
+    """Views to try in turn: the usual one, one for a face that fills the photo, then finer ones."""
+    longest = max(width, height)
+    for side, filled in ((320, 256), (320, 128), (640, 640), (1280, 1280)):
+        if filled <= 2 * longest or side == 320:
+            yield _centred((width / 2, height / 2), side, longest / filled, PHOTO_SIMILAR_SIZE)
+
+
+def close_view(face: Face) -> View:
+    """A second look at a fixed face size, so that landmarks do not depend on how a photo is framed."""
+    return _centred(face.centre, 192, face.box[2] / 80, large=0.5)
+
+
+def holds(face: Face, point: tuple[float, float]) -> bool:
+    left, top, width, height = face.box
+    return left <= point[0] <= left + width and top <= point[1] <= top + height
+
+
+def read_face(record: np.ndarray) -> Face | None:
+    box, landmarks, score, rival, count = record.item()
+    if count < 0:
+        raise DeviceError("the detector gave an output that is not finite")
+    if count == 0:
+        return None
+    return Face(tuple(box.tolist()), tuple(map(tuple, landmarks.reshape(5, 2).tolist())), score, count, rival)
+
+
+class Detector:
+    """Letterboxes `scene` to one input size, detects, and writes the chosen face to `face`."""
+
+    def __init__(self, backend: Backend, model: Model, scene: Buffer, face: Buffer, size: tuple[int, int]) -> None:
+        self._device = backend.device
+        manifest, (width, height) = model.manifest, size
+        assert manifest.threshold is not None
+        self._input = self._device.buffer((1, 3, height, width), backend.input_type(model))
+        self._letterbox = sampling.letterbox(self._device, scene, manifest.input, self._input)
+        self._choose = ChooseFace(self._device, scene, face, width, height, manifest.threshold)
+        self._runner = backend.runner(model, self._input, self._choose.cells)
+
+    def enqueue(self) -> None:
+        self._letterbox()
+        self._runner.enqueue(self._device.stream)
+        self._choose.enqueue()

@@ -1,0 +1,70 @@
+"""Scores with each band removed in turn, for a pair of faces and for a suspected attack."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from edgefr.embed import similarity
+from edgefr.errors import InputError
+from edgefr.explain.influence import Explanation, Kind, influences, summarise
+from edgefr.ops.bands import Bands
+from edgefr.pad import attack_scores
+from edgefr.pipeline import Pipeline
+from edgefr.reference import Reference
+from edgefr.results import Analysis
+
+Subject = Reference | np.ndarray  # an enrolled face, or an aligned crop
+
+
+def crop_of(subject: Subject) -> np.ndarray | None:
+    return subject.crop if isinstance(subject, Reference) else subject
+
+
+def check_explainable(subject: Subject, bands: Bands) -> None:
+    if isinstance(subject, Reference) and subject.crop is None and bands not in subject.masked:
+        kept = ", ".join(f"band {key.width} with {key.norm}" for key in subject.masked) or "no bands"
+        raise InputError(f"this reference was enrolled without its image, so it explains only {kept}")
+
+
+def masked_embeddings(pipeline: Pipeline, subjects: list[Subject], bands: Bands) -> list[np.ndarray]:
+    """(1 + bands, dimensions) for each subject. Those that no reference has kept are made in one batch."""
+    found = [item.masked.get(bands) if isinstance(item, Reference) else None for item in subjects]
+    crops: list[Any] = []
+    for subject, kept in zip(subjects, found, strict=True):
+        check_explainable(subject, bands)
+        if kept is None:
+            crops.append(crop_of(subject))
+    made = iter(pipeline.embed(crops, bands) if crops else ())
+    results = [next(made) if kept is None else kept for kept in found]
+    for subject, embeddings in zip(subjects, results, strict=True):
+        if isinstance(subject, Reference):
+            subject.masked[bands] = embeddings
+    return results
+
+
+def explain_match(pipeline: Pipeline, reference: Subject, probe: Subject, bands: Bands) -> Explanation:
+    scores = similarity(*masked_embeddings(pipeline, [reference, probe], bands))
+    return _explanation(pipeline, "match", scores, bands, reference=crop_of(reference), probe=crop_of(probe))
+
+
+def explain_attack(pipeline: Pipeline, reference: Reference | None, frame: Analysis, bands: Bands) -> Explanation:
+    """Each PAD model's own crop is masked. A band past the corner of a smaller crop leaves that model's score alone."""
+    each = [
+        attack_scores(model, pipeline.run_crops(model, [crop], bands)[0])
+        for model, crop in zip(pipeline.pack.pad, frame.pad_crops, strict=True)
+    ]
+    slots = max(map(len, each))
+    scores = np.mean([np.pad(item, (0, slots - len(item)), constant_values=item[0]) for item in each], axis=0)
+    shown = reference.crop if reference else None
+    return _explanation(pipeline, "attack", scores, bands, reference=shown, probe=frame.crop)
+
+
+def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **pictures: Any) -> Explanation:
+    threshold = pipeline.pack.match_threshold if kind == "match" else pipeline.pack.attack_threshold
+    score, (rows, total) = float(scores[0]), influences(scores, bands)
+    summary = summarise(kind, score, threshold, rows)
+    return Explanation(
+        kind, score, threshold, summary, bands.width, bands.norm, total, rows, *pipeline.labels, **pictures
+    )

@@ -1,0 +1,66 @@
+"""An explanation as a picture for an officer: both faces, the bars, and one sentence."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from edgefr.figures import BLUE, GREY, INK, ORANGE, new_figure, save_figure, tidy
+from edgefr.files import PathLike
+
+if TYPE_CHECKING:
+    from edgefr.explain.influence import Explanation
+
+# For a negative and for a positive delta. Orange is what speaks against the traveller.
+_LEGENDS = {
+    "match": (("makes them more alike", BLUE), ("makes them less alike", ORANGE)),
+    "attack": (("points to an attack", ORANGE), ("points to a live face", BLUE)),
+}
+
+
+def plot_explanation(explanation: Explanation, path: PathLike) -> None:
+    figure = new_figure(10, 6)
+    figure.suptitle(textwrap.fill(explanation.summary, 100), x=0.015, ha="left", fontsize=13, color=INK)
+    panels = figure.subplot_mosaic([["reference", "absolute"], ["probe", "directed"]], width_ratios=[1, 3])
+    _face(panels["reference"], explanation.reference, "Reference")
+    _face(panels["probe"], explanation.probe, "Presented")
+    _bars(panels["absolute"], panels["directed"], explanation)
+    footer = f"pack {explanation.pack}; {explanation.backend}; {explanation.norm.upper()} bands"
+    figure.supxlabel(
+        f"{footer}; Σ|Δ| = {explanation.total:.3g}", x=0.99, ha="right", size=8, color=GREY, parse_math=False
+    )
+    save_figure(figure, path, private=True)
+
+
+def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:
+    axes.set_title(title, fontsize=11, color=INK)
+    axes.set_axis_off()
+    if crop is None:
+        axes.text(0.5, 0.5, "no image kept", ha="center", va="center", color=GREY, transform=axes.transAxes)
+    else:
+        axes.imshow(crop[..., ::-1], interpolation="lanczos")
+
+
+def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:
+    bands, legend = explanation.bands, _LEGENDS[explanation.kind]
+    middles, width = [(band.low + band.high) / 2 for band in bands], 0.88 * explanation.width
+    absolute.bar(middles, [band.absolute for band in bands], width, color=GREY)
+    directed.bar(middles, [band.directed for band in bands], width, color=[legend[band.delta > 0][1] for band in bands])
+    tidy(absolute, f"How much each band matters to the {explanation.kind} score")
+    tidy(directed, "Which way the score moves when the band is removed")
+    directed.axhline(0, color=INK, linewidth=0.8)
+    directed.legend(handles=[Patch(color=colour, label=f"this band {text}") for text, colour in legend], frameon=False)
+    directed.set_xlabel("←  coarse shapes          cycles across the crop          fine texture  →")
+    for axes in (absolute, directed):
+        axes.set_xlim(0, bands[-1].high)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        if len(bands) <= 20:
+            axes.set_xticks([0, *(band.high for band in bands)])
+    if not any(band.absolute for band in bands):
+        absolute.set_ylim(0, 1)
+        directed.set_ylim(-1, 1)

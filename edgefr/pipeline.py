@@ -1,0 +1,152 @@
+"""A pack's stages on one backend. Each sequence of steps is planned once, and then only replayed."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from edgefr import _native, detect, quality
+from edgefr.backends.base import Backend
+from edgefr.crops import CropBatch, FaceBranch
+from edgefr.detect import Detector, View
+from edgefr.embed import unit
+from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
+from edgefr.models.manifest import Model
+from edgefr.models.pack import Pack
+from edgefr.ops.bands import Bands
+from edgefr.ops.device import Work
+from edgefr.pad import attack_scores
+from edgefr.results import Analysis, Face
+
+_BATCH_BYTES = {"cpu": 32 * 2**20, "cuda": 128 * 2**20}  # of the inputs of the batches that are kept
+
+
+class Pipeline:
+    """Threads take turns. Pictures are contiguous BGR arrays, as `load_image` gives them."""
+
+    def __init__(self, pack: Pack, backend: Backend) -> None:
+        self.pack, self.backend, self._device = pack, backend, backend.device
+        self.labels: tuple[str, str] = (pack.name, f"{backend.name} ({backend.device.name})")  # every result names both
+        self._lock = threading.RLock()
+        self._detectors: dict[tuple[int, int], Detector] = {}
+        self._plans: dict[tuple[tuple[int, int] | None, tuple[Work, ...]], Work] = {}
+        self._batches: dict[tuple[Model, int, Bands | None], CropBatch] = {}
+        with self._turn():
+            self._scene = self._device.buffer((), _native.layouts["scene"], mirrored=True)
+            self._face = self._device.buffer((), _native.layouts["face"], mirrored=True)
+            self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face)
+            self._pads = [FaceBranch(backend, model, self._scene, self._face) for model in pack.pad]
+            self._detector((detect.FRAME_SIDE, detect.FRAME_SIDE))  # a missing model fails here, not at a gate
+        self._every_stage = tuple(branch.enqueue for branch in (self._embedder, *self._pads))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, self._device.current():
+            try:
+                yield
+            except EdgefrError:
+                raise
+            except Exception as error:  # each engine has its own errors
+                raise DeviceError(f"{self.labels[1]} failed: {' '.join(str(error).split())}") from error
+
+    def _detector(self, size: tuple[int, int]) -> Detector:
+        if size not in self._detectors:
+            self._detectors[size] = Detector(self.backend, self.pack.detector, self._scene, self._face, size)
+        return self._detectors[size]
+
+    def _place(self, picture: np.ndarray) -> None:
+        scene = self._scene.host
+        scene["pixels"], (scene["height"], scene["width"]) = self._device.place(picture), picture.shape[:2]
+
+    def _run(self, view: View | None, branches: tuple[Work, ...] = ()) -> Face | None:
+        """Finds a face in `view`, or with no view keeps the last one found, and runs `branches` on it."""
+        if view is not None:
+            for name in ("origin", "scale", "taps", "anchor", "large"):
+                self._scene.host[name] = getattr(view, name)
+        key = (view.size if view else None, branches)
+        if key not in self._plans:
+            self._plans[key] = self._plan(self._detector(view.size) if view else None, branches)
+        self._plans[key]()
+        self._device.synchronize()
+        return detect.read_face(self._face.host)
+
+    def _plan(self, detector: Detector | None, branches: Sequence[Work]) -> Work:
+        device = self._device
+
+        def enqueue() -> None:
+            if detector is None:
+                device.upload(self._face)
+            else:
+                device.upload(self._scene)
+                detector.enqueue()
+            # A GPU cannot know yet whether there is a face, so it always runs the branches.
+            if branches and (device.name != "cpu" or self._face.host["count"] > 0):
+                device.branches(branches)
+            device.download(self._face)
+
+        return self.backend.capture(enqueue)
+
+    def _search(self, picture: np.ndarray) -> Face | None:
+        """The main face of a photo, which is also left in the face buffer."""
+        height, width = picture.shape[:2]
+        face = next(filter(None, map(self._run, detect.photo_views(width, height))), None)
+        if face is None:
+            return None
+        first = self._face.host.copy()
+        closer = self._run(detect.close_view(face))
+        if closer is not None and detect.holds(face, closer.centre):
+            return dataclasses.replace(closer, count=face.count, rival=face.rival)
+        self._face.host[...] = first
+        return face
+
+    def analyze(self, frame: np.ndarray, anchor: tuple[float, float] | None = None, search: bool = False) -> Analysis:
+        """Every stage, on the large face nearest `anchor`. `search` looks harder if there seems to be none."""
+        height, width = frame.shape[:2]
+        with self._turn():
+            self._place(frame)
+            face = self._run(detect.frame_view(width, height, anchor), self._every_stage)
+            if face is None and search and (face := self._search(frame)):
+                self._run(None, self._every_stage)
+            if face is None:
+                return Analysis(*self.labels)
+            crop = self._embedder.pixels()
+            return Analysis(
+                *self.labels,
+                face=face,
+                quality=quality.assess(face, crop, width, height),
+                attack_score=float(sum(attack_scores(pad.model, pad.output()) for pad in self._pads)) / len(self._pads),
+                embedding=unit(self._embedder.output()),
+                crop=crop,
+                pad_crops=tuple(pad.pixels() for pad in self._pads),
+            )
+
+    def align(self, photo: np.ndarray, name: str) -> np.ndarray:
+        """The aligned crop of a photo's main face."""
+        height, width = photo.shape[:2]
+        with self._turn():
+            self._place(photo)
+            face = self._search(photo)
+            if face is None:
+                raise NoFaceError(f"no face found in {name}")
+            if face.rival >= detect.PHOTO_SIMILAR_SIZE and not detect.holds(face, (width / 2, height / 2)):
+                raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
+            self._run(None, (self._embedder.enqueue_crop,))
+            return self._embedder.pixels()
+
+    def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
+        """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
+        key = (model, len(crops), bands)
+        with self._turn():
+            batch = self._batches.pop(key, None) or CropBatch(self.backend, model, len(crops), bands)
+            room = _BATCH_BYTES[self._device.name] - batch.size
+            while self._batches and sum(kept.size for kept in self._batches.values()) > room:
+                del self._batches[next(iter(self._batches))]  # the least recently used
+            self._batches[key] = batch
+            return batch.run(np.asarray(crops))
+
+    def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
+        return unit(self.run_crops(self.pack.embedder, crops, bands))

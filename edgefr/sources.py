@@ -1,0 +1,93 @@
+"""Anything that gives frames: a camera, a video file, a folder, a still image, or the caller's own."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Generator, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from edgefr.errors import InputError
+from edgefr.files import naturally_sorted
+from edgefr.images import ImageLike, check_size, has_image_suffix, is_image_file, load_image
+
+Source = int | ImageLike | Iterable[ImageLike]
+Frames = Generator[tuple[np.ndarray, float | None], None, None]  # a frame and its time in seconds; None if live
+
+FOLDER_FPS = 30  # frames in a folder have no times of their own
+
+
+def is_still(source: Source) -> bool:
+    if isinstance(source, np.ndarray):
+        return source.ndim < 4
+    if isinstance(source, str | os.PathLike):
+        return is_image_file(Path(source))
+    return isinstance(source, bytes | bytearray | memoryview)
+
+
+def read_frames(source: Source) -> Frames:
+    if is_still(source):
+        yield load_image(source), 0.0  # type: ignore[arg-type]
+    elif isinstance(source, int):
+        yield from _live(source)
+    elif isinstance(source, str | os.PathLike):
+        yield from _named(os.fspath(source))
+    elif isinstance(source, Iterable):
+        for frame in source:
+            yield load_image(frame), None  # type: ignore[arg-type]
+    else:
+        raise InputError(f"expected a camera, a video, a folder or an iterable of frames, got {type(source).__name__}")
+
+
+def _named(name: str) -> Frames:
+    if os.path.isdir(name):  # noqa: PTH112  (Path.is_dir raises on a long pipeline)
+        for index, file in enumerate(frame_files(Path(name))):
+            yield load_image(file), index / FOLDER_FPS
+    elif os.path.isfile(name):  # noqa: PTH113
+        yield from read_video(Path(name))
+    elif match := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", name):
+        yield from _live(int(match[1]))
+    elif re.match(r"(?i)(rtsps?|https?)://", name) or "!" in name.split():
+        yield from _live(name)
+    else:
+        from edgefr.camera import redacted
+
+        raise InputError(f"{redacted(name)} is not a file, a folder, a camera index, a stream or a GStreamer pipeline")
+
+
+def _live(source: int | str) -> Frames:
+    from edgefr.camera import Camera
+
+    with Camera(source) as camera:
+        for frame in camera:
+            yield frame, None
+
+
+def frame_files(folder: Path) -> list[Path]:
+    try:
+        files = naturally_sorted(path for path in folder.iterdir() if has_image_suffix(path) and path.is_file())
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}") from error
+    if not files:
+        raise InputError(f"the folder {folder} holds no images")
+    return files
+
+
+def read_video(path: Path) -> Frames:
+    import cv2
+
+    # An absolute path, because FFmpeg takes "a:b.mp4" for an address.
+    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone's rotation tag; not every version's default
+        received, frame = capture.read()
+        if not received:
+            raise InputError(f"{path} is not a video that can be read: it is empty, damaged or of another kind")
+        check_size(frame.shape[1], frame.shape[0], str(path))
+        while received:
+            yield frame, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            received, frame = capture.read()
+    finally:
+        capture.release()

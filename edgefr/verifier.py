@@ -1,0 +1,167 @@
+"""The public object."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+
+from edgefr import images
+from edgefr.backends.choose import open_backend
+from edgefr.decision import Decision
+from edgefr.embed import similarity
+from edgefr.errors import CameraError, InputError, NoFaceError
+from edgefr.explain.influence import Explanation
+from edgefr.explain.masking import Subject, explain_match, masked_embeddings
+from edgefr.files import PathLike, read_file
+from edgefr.images import ImageLike
+from edgefr.models.pack import load_pack
+from edgefr.ops.bands import Bands
+from edgefr.pipeline import Pipeline
+from edgefr.probe import check_agreement
+from edgefr.reference import MAGIC, Reference
+from edgefr.results import Analysis, Comparison, PadResult
+from edgefr.sources import Source, is_still, read_frames
+from edgefr.transaction import DEADLINE, Step, Transaction
+
+FaceLike = Reference | ImageLike  # a path or bytes may hold a photo or a saved reference
+
+
+class Verifier:
+    """A pack of models on one backend. It is safe to share between threads."""
+
+    def __init__(
+        self,
+        device: str = "auto",
+        *,
+        pack: PathLike = "standard",
+        backend: str | None = None,
+        models: PathLike | None = None,
+        embedder: PathLike | None = None,
+        pad: PathLike | Sequence[PathLike] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.pack = load_pack(pack, embedder=embedder, pad=pad, models=models)
+        self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads))
+        self.backend = self.pipeline.labels[1]
+        if self.pipeline.backend.device.name != "cpu":
+            check_agreement(self.pipeline, Pipeline(self.pack, open_backend("cpu", threads=threads)))
+
+    def enroll(self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False) -> Reference:
+        """Without `keep_image`, the reference holds no picture and explains only the default bands."""
+        subject = self._subject(photo, aligned)
+        if isinstance(subject, Reference):
+            reference = subject
+        else:
+            embedding = self.pipeline.embed([subject])[0, 0]
+            reference = Reference(self.pack.embedder.manifest.sha256, len(subject), embedding, subject)
+        if keep_image:
+            return reference
+        (masked,) = masked_embeddings(self.pipeline, [reference], Bands())
+        return replace(reference, crop=None, masked={Bands(): masked})
+
+    def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
+        """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
+        score = float(similarity(*(self.enroll(face, aligned=aligned).embedding for face in (first, second))))
+        threshold = self.pack.match_threshold
+        return Comparison(score, threshold, None if threshold is None else score >= threshold, *self.pipeline.labels)
+
+    def explain(
+        self, reference: FaceLike, probe: FaceLike, band: float = 8, norm: str = "l2", *, aligned: bool = False
+    ) -> Explanation:
+        """Each frequency band's influence on the match score. `band` is their width, in cycles."""
+        bands = Bands(band, norm)
+        return explain_match(self.pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
+
+    def analyze(self, frame: ImageLike) -> Analysis:
+        """One camera frame through every stage."""
+        return self.pipeline.analyze(images.load_image(frame))
+
+    def pad(self, source: Source, *, seconds: float = DEADLINE) -> PadResult:
+        """The mean attack score of every frame with a face, of any quality. A live source stops after `seconds`."""
+        scores, count, still, end = [], 0, is_still(source), time.monotonic() + seconds
+        with closing(read_frames(source)) as frames:
+            for frame, timestamp in frames:
+                count += 1
+                score = self.pipeline.analyze(frame, search=still).attack_score
+                if score is not None:
+                    scores.append(score)
+                if timestamp is None and not time.monotonic() < end:
+                    break
+        if not scores:
+            raise NoFaceError(f"no face found in {images.name_of(source) if still else f'any of {count} frames'}")
+        mean, threshold = fmean(scores), self.pack.attack_threshold
+        attack = None if threshold is None else mean >= threshold
+        return PadResult(mean, threshold, attack, count, len(scores), *self.pipeline.labels)
+
+    def transaction(
+        self,
+        reference: FaceLike,
+        *,
+        deadline: float = DEADLINE,
+        explain: str = "flagged",
+        band: float = 8,
+        norm: str = "l2",
+    ) -> Transaction:
+        """For a caller who owns the camera, and pushes its frames."""
+        return Transaction(self.pipeline, self.enroll(reference), deadline, explain, Bands(band, norm))
+
+    def verify(
+        self,
+        reference: FaceLike,
+        source: Source,
+        *,
+        deadline: float = DEADLINE,
+        explain: str = "flagged",
+        band: float = 8,
+        norm: str = "l2",
+        on_step: Callable[[Step], None] | None = None,
+    ) -> Decision:
+        """One whole transaction. `on_step` is called after each frame, with the traveller's prompt."""
+        if is_still(source):
+            raise InputError(
+                f"{images.name_of(source)} is a still image, and verify needs a camera, a video or a folder of frames: "
+                "use compare or pad"
+            )
+        transaction = self.transaction(reference, deadline=deadline, explain=explain, band=band, norm=norm)
+        with transaction, closing(read_frames(source)) as frames:
+            try:
+                for frame, timestamp in frames:
+                    step = transaction.push(frame, timestamp)
+                    if on_step is not None:
+                        on_step(step)
+                    if step.decision is not None:
+                        break
+            except CameraError as error:
+                transaction.fail("camera_fault", str(error))
+        return transaction.finish()
+
+    def _subject(self, face: FaceLike, aligned: bool) -> Subject:
+        name = images.name_of(face)
+        if isinstance(face, str | os.PathLike):
+            face = read_file(face, images.MAX_BYTES)
+        if isinstance(face, bytes | bytearray | memoryview):
+            data = bytes(face)
+            face = Reference.from_bytes(data, name) if data.startswith(MAGIC) else images.decode_image(data, name)
+        embedder = self.pack.embedder
+        size = embedder.crop.size
+        if isinstance(face, Reference):
+            wanted = (embedder.manifest.sha256, size, (embedder.manifest.output.width,))
+            if (face.embedder, face.size, face.embedding.shape) != wanted:
+                raise InputError(
+                    f"the reference was made for another embedder than {embedder.manifest.name}: enroll again"
+                )
+            return face
+        picture = images.load_image(face)
+        if not aligned:
+            return self.pipeline.align(picture, name)
+        if picture.shape[:2] != (size, size):
+            raise InputError(
+                f"expected an aligned crop of {size}×{size}, but {name} is {picture.shape[1]}×{len(picture)}"
+            )
+        return np.array(picture)
