@@ -1,0 +1,73 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import edgefr
+import toys
+from edgefr.backends.choose import gpu_problem
+from edgefr.cli.main import main
+
+SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := gpu_problem()):
+        pytest.skip(problem)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGEFR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("EDGEFR_MODELS", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def toy_pack(tmp_path_factory):
+    return toys.write_pack(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy(toy_pack):
+    return edgefr.Verifier("cpu", pack=toy_pack)
+
+
+@pytest.fixture(scope="session")
+def models():
+    if not (SHARED / "models").is_dir():
+        pytest.skip("needs the real models: set EDGEFR_SHARED")
+    return SHARED / "models"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the public data: set EDGEFR_SHARED")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def real(models):
+    return edgefr.Verifier("cpu", models=models)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `edgefr`, and gives its status, its output (parsed, with --json) and its standard error."""
+
+    def run(*words, program=main):
+        try:
+            status = program([str(word) for word in words])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capfd.readouterr()
+        return status, json.loads(out) if "--json" in words and out else out, err
+
+    return run

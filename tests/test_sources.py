@@ -1,0 +1,76 @@
+import threading
+import time
+
+import cv2
+import numpy as np
+import pytest
+
+import edgefr
+import toys
+from edgefr.camera import redacted
+from edgefr.sources import read_frames
+
+
+def level(value):
+    return np.full((48, 64, 3), value, np.uint8)
+
+
+def test_a_folder_is_in_natural_order_without_strays(tmp_path):
+    for number in range(1, 12):
+        (tmp_path / f"{number}.PNG").write_bytes(cv2.imencode(".png", level(number))[1])
+    for stray in ("Thumbs.db", ".DS_Store", "._1.PNG"):
+        (tmp_path / stray).write_bytes(b"x")
+    assert [frame[0, 0, 0] for frame, _ in read_frames(tmp_path)] == list(range(1, 12))
+
+
+def test_a_video_with_an_odd_name_has_its_own_times(tmp_path, monkeypatch):
+    toys.write_video(tmp_path / "v.avi", [level(9)] * 3, fps=4).rename(tmp_path / "é:%d 門.AVI")
+    monkeypatch.chdir(tmp_path)
+    assert [time for _, time in read_frames("é:%d 門.AVI")] == [0, 0.25, 0.5]
+
+
+def test_unreadable_sources(tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    for source, cause in ((tmp_path, "no images"), (tmp_path / "empty.mp4", "not a video"), ("absent", "not a file")):
+        with pytest.raises(edgefr.InputError, match=cause):
+            next(read_frames(source))
+
+
+@pytest.mark.parametrize(
+    "source", ["rtsp://me:s3c@ret@cam/a", "http://cam/a?token=s3c", "rtspsrc location=rtsp://cam user-pw=s3c ! appsink"]
+)
+def test_secrets_stay_out_of_messages(source):
+    assert "s3c" not in redacted(source) and "ret" not in redacted(source) and "cam" in redacted(source)
+
+
+class Sensor:
+    """Stands in for a device, and gives a frame each time the test releases one."""
+
+    def __init__(self):
+        self.frames, self.count, self.released = threading.Semaphore(0), 0, False
+
+    def isOpened(self):
+        return True
+
+    def read(self):
+        if not self.frames.acquire(timeout=1):
+            return False, None
+        self.count += 1
+        return True, level(self.count)
+
+    def release(self):
+        self.released = True
+
+
+def test_a_camera_gives_the_newest_frame_and_notices_a_stall(monkeypatch):
+    sensor = Sensor()
+    monkeypatch.setattr(cv2, "VideoCapture", lambda source: sensor)
+    with edgefr.Camera(0, timeout=0.2) as camera:
+        sensor.frames.release(5)
+        while sensor.count < 5:
+            time.sleep(0.01)
+        time.sleep(0.05)
+        assert camera.read()[0, 0, 0] == 5
+        with pytest.raises(edgefr.CameraError, match="no frame"):
+            camera.read()
+    assert sensor.released

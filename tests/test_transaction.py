@@ -1,0 +1,161 @@
+"""The public objects, end to end on the toy pack."""
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+
+import edgefr
+import toys
+from edgefr.backends.ort import OrtRunner
+from toys import frame, frames
+
+
+@pytest.fixture(scope="module")
+def holder(toy):
+    return toy.enroll(frame())
+
+
+def test_the_three_verdicts(toy, holder):
+    accepted = toy.verify(holder, frames())
+    assert (accepted.outcome, accepted.explanation, accepted.pack) == ("accept", None, "toy")
+    referred = toy.verify(holder, frames(attack=True))
+    assert (referred.outcome, referred.explanation.kind) == ("refer", "attack")
+    assert referred.explanation.score == pytest.approx(referred.attack_score, abs=0.01)
+    rejected = toy.verify(holder, frames(person=2))
+    assert (rejected.outcome, rejected.explanation.kind) == ("reject", "match")
+    assert rejected.explanation.score == pytest.approx(rejected.match_score, abs=0.01)
+
+
+def test_explain_modes(toy, holder):
+    assert toy.verify(holder, frames(), explain="always").explanation.kind == "match"
+    assert toy.verify(holder, frames(person=2), explain="never").explanation is None
+
+
+def test_results_are_frozen(toy, holder):
+    decision = toy.verify(holder, frames(person=2))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        decision.outcome = "accept"
+    assert not decision.accepted
+
+
+def test_a_second_face_prompts_and_never_counts(toy, holder):
+    with toy.transaction(holder) as transaction:
+        steps = [transaction.push(item) for item in frames(centres=[(160, 240), (480, 240)])]
+    assert {step.prompt for step in steps} == {edgefr.Prompt.ONE_PERSON}
+    assert (transaction.decision.outcome, transaction.decision.reasons) == ("retry", ("second_face",))
+
+
+def test_the_followed_face_is_kept_when_another_comes_nearer_the_centre(toy, holder):
+    with toy.transaction(holder) as transaction:
+        transaction.push(frame(centres=[(96, 240)]))
+        step = transaction.push(frame(centres=[(96, 240), (320, 240)]))
+    assert step.face.centre == pytest.approx((96, 240), abs=2)
+
+
+def test_a_repeated_frame_is_a_fault_and_no_evidence(toy, holder):
+    decision = toy.verify(holder, [frame()] * 20)
+    assert (decision.outcome, decision.reasons) == ("error", ("frozen_camera",))
+    assert toy.verify(holder, frames(2) * 10).outcome == "retry"
+    assert toy.verify(holder, [item for item in frames(5) for _ in range(3)]).outcome == "accept"
+
+
+def test_a_camera_that_freezes_later_is_a_fault(toy, holder):
+    transaction = toy.transaction(holder)
+    for second, item in enumerate([frame(seed=1), frame(), frame(), frame()]):
+        step = transaction.push(item, second)
+    assert step.decision.reasons == ("frozen_camera",)
+
+
+def test_a_black_picture_is_only_no_face(toy, holder):
+    decision = toy.verify(holder, [np.zeros((480, 640, 3), np.uint8)] * 9)
+    assert (decision.outcome, decision.reasons) == ("retry", ("no_face",))
+
+
+def test_a_file_counts_its_own_time(toy, holder, tmp_path):
+    video = toys.write_video(tmp_path / "late.avi", frames(12, centres=[]) + frames(6), fps=1)
+    assert toy.verify(holder, video).outcome == "retry"
+    assert toy.verify(holder, video, deadline=20).outcome == "accept"
+
+
+def test_a_decision_is_final(toy, holder):
+    with toy.transaction(holder) as transaction:
+        for item in frames(person=2) + frames():
+            step = transaction.push(item)
+    assert step.decision is transaction.decision
+    assert (step.decision.outcome, step.prompt) == ("reject", edgefr.Prompt.WAIT_FOR_OFFICER)
+
+
+@pytest.mark.parametrize("role", ["detector", "embedder", "pad"])
+@pytest.mark.parametrize("fault", ["nan", "raise"])
+def test_a_faulty_backend_ends_in_error(toy, holder, monkeypatch, role, fault):
+    enqueue = OrtRunner.enqueue
+
+    def broken(runner, stream):
+        enqueue(runner, stream)
+        if runner._model.manifest.role == role:
+            if fault == "raise":
+                raise RuntimeError("lost the device")
+            runner._target[...] = np.nan
+
+    transaction = toy.transaction(holder)
+    for item in frames(4):
+        transaction.push(item)
+    monkeypatch.setattr(OrtRunner, "enqueue", broken)
+    decision = transaction.push(frame()).decision
+    assert (decision.outcome, decision.reasons) == ("error", ("device_fault",))
+    monkeypatch.undo()
+    assert toy.verify(holder, frames()).accepted
+
+
+def test_an_exception_in_the_block_is_never_an_accept(toy, holder):
+    with pytest.raises(KeyboardInterrupt), toy.transaction(holder) as transaction:
+        for item in frames(4):
+            transaction.push(item)
+        raise KeyboardInterrupt
+    assert transaction.decision.outcome == "error"
+
+
+def test_a_camera_fault_ends_in_error(toy, holder):
+    def camera():
+        yield from frames(4)
+        raise edgefr.CameraError("unplugged")
+
+    decision = toy.verify(holder, camera())
+    assert (decision.outcome, decision.error) == ("error", "unplugged")
+
+
+def test_verify_refuses_a_still(toy, holder, tmp_path):
+    (tmp_path / "no extension").write_bytes(cv2.imencode(".png", frame())[1])
+    for still in (frame(), tmp_path / "no extension", (tmp_path / "no extension").read_bytes()):
+        with pytest.raises(edgefr.InputError, match="compare or pad"):
+            toy.verify(holder, still)
+
+
+@pytest.mark.parametrize(
+    "options", [{"deadline": 0}, {"deadline": np.nan}, {"explain": "yes"}, {"band": 0}, {"norm": 2}]
+)
+def test_bad_options(toy, holder, options):
+    with pytest.raises(edgefr.InputError, match="expected"):
+        toy.transaction(holder, **options)
+
+
+def test_an_uncalibrated_model_scores_but_does_not_decide(toy_pack, tmp_path):
+    toys.write_model(tmp_path / "other", "embedder", toys.embedder(seed=1))
+    verifier = edgefr.Verifier("cpu", pack=toy_pack, embedder=tmp_path / "other")
+    result = verifier.compare(frame(), frame(seed=1))
+    assert (result.match, result.threshold, result.pack) == (None, None, "toy, embedder other")
+    with pytest.raises(edgefr.ModelError, match="calibrated"):
+        verifier.verify(frame(), frames())
+
+
+def test_eight_threads_get_the_serial_results(toy, holder):
+    def work(person):
+        picture = frame(person)
+        explanation = toy.explain(holder, picture, band=4 + person % 3)
+        return toy.analyze(picture), toy.compare(holder, picture), explanation
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(24))) == [work(person) for person in range(24)]
