@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from edgefr.backends.ort import default_threads
+from edgefr.backends.choose import default_threads
 from edgefr.models.pack import Pack
 from edgefr.models.store import locate, read_model
 

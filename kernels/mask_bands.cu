@@ -20,8 +20,9 @@ namespace edgefr {
 
 constexpr int kSize = EDGEFR_SIZE, kTiles = kSize / 16, kPitch = mask_pitch(kSize), kThreads = mask_threads(kSize);
 constexpr float kCentre = 128;  // taken off the pixels, to keep the products small
-#if __CUDA_ARCH__ == 750
-constexpr int kResident = 1;  // blocks on one multiprocessor: sm_75's shared memory holds only one
+// Blocks on one multiprocessor. sm_75's shared memory holds only one, and from sm_100 two would spill registers.
+#if __CUDA_ARCH__ == 750 || __CUDA_ARCH__ >= 1000
+constexpr int kResident = 1;
 #else
 constexpr int kResident = 2;
 #endif

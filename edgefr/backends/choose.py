@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from importlib.util import find_spec
 
 from edgefr.backends.base import Backend
 from edgefr.errors import DeviceError, InputError
 from edgefr.ops.cuda import Cuda
-from edgefr.ops.device import Device, Host
+from edgefr.ops.device import Host
 
 # In order of preference for each device.
 BACKENDS = {"cuda": ("torch", "torch-compiled"), "cpu": ("onnxruntime", "torch", "torch-compiled")}
 _MODULES = {"onnxruntime": "onnxruntime", "torch": "torch", "torch-compiled": "torch"}
 _INSTALL = {"onnxruntime": "onnxruntime", "torch": "edgefr's `torch` extra"}
+
+
+def default_threads() -> int:
+    """The networks are too small to gain from more than 8."""
+    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 def gpu_problem() -> str | None:
@@ -44,15 +50,15 @@ def open_backend(device: str = "auto", backend: str | None = None, threads: int 
         elif not installed:
             problem = f"{_MODULES[names[0]]} is not installed: install {_INSTALL[_MODULES[names[0]]]}"
         elif not (problem := (gpu_problem() or "") if place == "cuda" else ""):
-            return _construct(installed[0], Cuda() if place == "cuda" else Host(), threads)
+            return _construct(installed[0], place, threads or default_threads())
     raise DeviceError(f"cannot use the device {place}: {problem}")
 
 
-def _construct(name: str, device: Device, threads: int | None) -> Backend:
+def _construct(name: str, place: str, threads: int) -> Backend:
     if name == "onnxruntime":
         from edgefr.backends.ort import OrtBackend
 
-        return OrtBackend(device, threads)
+        return OrtBackend(Host(overlap=threads > 1), threads)
     from edgefr.backends.torch_backend import TorchBackend
 
-    return TorchBackend(device, compiled=name == "torch-compiled")
+    return TorchBackend(Cuda() if place == "cuda" else Host(), compiled=name == "torch-compiled")

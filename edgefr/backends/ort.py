@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 import onnxruntime as ort
 
@@ -13,13 +11,8 @@ from edgefr.models.cache import cached
 from edgefr.models.manifest import INPUT, OUTPUT, Model
 from edgefr.ops.device import Buffer, Device, Work
 
-_MAX_THREADS = 8  # these networks are too small to gain from more
+_SMALL_BYTES = 4 * 2**20  # a PAD model this small gains little from threads, and runs beside the embedder instead
 _BATCH_PIXELS = 2**16  # run at once: larger batches are no faster, and their activations take memory
-
-
-def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_THREADS)
 
 
 def _blocked_graph(model: Model, data: bytes) -> bytes:
@@ -50,10 +43,10 @@ class OrtRunner:
 class OrtBackend:
     name = "onnxruntime"
 
-    def __init__(self, device: Device, threads: int | None = None) -> None:
+    def __init__(self, device: Device, threads: int) -> None:
         ort.disable_telemetry_events()  # for a program that imported onnxruntime before edgefr
         self.device = device
-        self._threads = threads or default_threads()
+        self._threads = threads
         self._sessions: dict[Model, ort.InferenceSession] = {}
 
     def input_type(self, model: Model) -> np.dtype:
@@ -70,7 +63,9 @@ class OrtBackend:
     def _open(self, model: Model) -> ort.InferenceSession:
         graph = cached(model, "graphs", "blocked", lambda data: _blocked_graph(model, data))
         options = ort.SessionOptions()
-        options.intra_op_num_threads = self._threads
+        options.intra_op_num_threads = (
+            1 if model.manifest.role == "pad" and len(graph) < _SMALL_BYTES else self._threads
+        )
         options.log_severity_level = 4  # errors are raised, and need not be printed too
         # Sessions take turns, so one's idle threads must not spin while the next one works.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -60,6 +61,10 @@ class Host:
     xp: Any = np
     stream = 0
 
+    def __init__(self, overlap: bool = False) -> None:
+        """With `overlap`, the first branch runs on the caller's thread and the others on a second."""
+        self._side = ThreadPoolExecutor(1, "edgefr branches") if overlap else None
+
     def current(self) -> AbstractContextManager[object]:
         return nullcontext()
 
@@ -80,8 +85,17 @@ class Host:
         getattr(_native, operation)(parameters)
 
     def branches(self, works: Sequence[Work]) -> None:
-        for work in works:
-            work()
+        if self._side is None:
+            for work in works:
+                work()
+            return
+        others = [self._side.submit(work) for work in works[1:]]
+        try:
+            works[0]()
+        finally:
+            wait(others)  # they read the caller's frame
+        for other in others:
+            other.result()
 
     def synchronize(self) -> None:
         pass
