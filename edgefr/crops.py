@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from edgefr import _native
 from edgefr.backends.base import Backend
 from edgefr.errors import DeviceError
-from edgefr.models.manifest import Model
+from edgefr.models.manifest import Input, Model
 from edgefr.ops import sampling
 from edgefr.ops.bands import Bands
-from edgefr.ops.device import Buffer
+from edgefr.ops.device import Buffer, Host
 from edgefr.ops.filter_bank import FilterBank
 
 
@@ -17,6 +20,19 @@ def _finite(model: Model, values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
         raise DeviceError(f"{model.manifest.name} gave an output that is not finite")
     return values.copy()
+
+
+def cut_out(picture: np.ndarray, box: Sequence[float], spec: Input) -> np.ndarray:
+    """The crop that a PAD model is given at the gate, for a face with this box. Training uses it."""
+    assert spec.crop is not None
+    host, size, picture = Host(), spec.crop.size, np.ascontiguousarray(picture, np.uint8)
+    height, width, _ = picture.shape
+    scene, face = (host.buffer((), _native.layouts[name]) for name in ("scene", "face"))
+    scene.host["pixels"], scene.host["width"], scene.host["height"] = host.place(picture), width, height
+    face.host["box"], face.host["count"] = box, 1
+    pixels, tensor = host.buffer((size, size, 3), np.uint8), host.buffer((1, 3, size, size), np.float32)
+    sampling.crop(host, scene, face, spec, pixels, tensor)()
+    return pixels.host
 
 
 class FaceBranch:

@@ -11,6 +11,7 @@ from edgefr.errors import InputError
 from edgefr.files import PathLike, replacing
 
 BLUE, ORANGE, GREY, INK = "#2a6fb0", "#d9731a", "#8a93a0", "#1f2933"
+FILTER_NAMES = ("Low", "Middle", "High", "All")  # an LMFD model's
 _TYPES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
 

@@ -41,7 +41,6 @@ class Pipeline:
             self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face)
             self._pads = [FaceBranch(backend, model, self._scene, self._face) for model in pack.pad]
             self._detector((detect.FRAME_SIDE, detect.FRAME_SIDE))  # a missing model fails here, not at a gate
-        self._every_stage = tuple(branch.enqueue for branch in (self._embedder, *self._pads))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -103,14 +102,18 @@ class Pipeline:
         self._face.host[...] = first
         return face
 
-    def analyze(self, frame: np.ndarray, anchor: tuple[float, float] | None = None, search: bool = False) -> Analysis:
+    def analyze(
+        self, frame: np.ndarray, anchor: tuple[float, float] | None = None, search: bool = False, embed: bool = True
+    ) -> Analysis:
         """Every stage, on the large face nearest `anchor`. `search` looks harder if there seems to be none."""
         height, width = frame.shape[:2]
+        first = self._embedder.enqueue if embed else self._embedder.enqueue_crop
+        branches = (first, *(pad.enqueue for pad in self._pads))
         with self._turn():
             self._place(frame)
-            face = self._run(detect.frame_view(width, height, anchor), self._every_stage)
+            face = self._run(detect.frame_view(width, height, anchor), branches)
             if face is None and search and (face := self._search(frame)):
-                self._run(None, self._every_stage)
+                self._run(None, branches)
             if face is None:
                 return Analysis(*self.labels)
             crop = self._embedder.pixels()
@@ -119,10 +122,16 @@ class Pipeline:
                 face=face,
                 quality=quality.assess(face, crop, width, height),
                 attack_score=float(sum(attack_scores(pad.model, pad.output()) for pad in self._pads)) / len(self._pads),
-                embedding=unit(self._embedder.output()),
+                embedding=unit(self._embedder.output()) if embed else None,
                 crop=crop,
                 pad_crops=tuple(pad.pixels() for pad in self._pads),
             )
+
+    def locate(self, frame: np.ndarray) -> Face | None:
+        """The face that `analyze` finds with `search`, and nothing more."""
+        with self._turn():
+            self._place(frame)
+            return self._run(detect.frame_view(frame.shape[1], frame.shape[0], None)) or self._search(frame)
 
     def align(self, photo: np.ndarray, name: str) -> np.ndarray:
         """The aligned crop of a photo's main face."""

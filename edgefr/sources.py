@@ -16,6 +16,7 @@ from edgefr.images import ImageLike, check_size, has_image_suffix, is_image_file
 Source = int | ImageLike | Iterable[ImageLike]
 Frames = Generator[tuple[np.ndarray, float | None], None, None]  # a frame and its time in seconds; None if live
 
+VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
 FOLDER_FPS = 30  # frames in a folder have no times of their own
 
 
@@ -73,6 +74,13 @@ def frame_files(folder: Path) -> list[Path]:
     if not files:
         raise InputError(f"the folder {folder} holds no images")
     return files
+
+
+def sample_video(path: Path, count: int) -> list[np.ndarray]:
+    """`count` frames at even intervals. It decodes twice, because a container's own frame count is a guess."""
+    total = sum(1 for _ in read_video(path))
+    wanted = {int((index + 0.5) * total / count) for index in range(count)}
+    return [frame for index, (frame, _) in enumerate(read_video(path)) if index in wanted]
 
 
 def read_video(path: Path) -> Frames:

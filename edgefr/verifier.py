@@ -88,7 +88,7 @@ class Verifier:
         with closing(read_frames(source)) as frames:
             for frame, timestamp in frames:
                 count += 1
-                score = self.pipeline.analyze(frame, search=still).attack_score
+                score = self.pipeline.analyze(frame, search=still, embed=False).attack_score
                 if score is not None:
                     scores.append(score)
                 if timestamp is None and not time.monotonic() < end:

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import cv2
 import pytest
 from hypothesis import settings
 
@@ -71,3 +72,25 @@ def cli(capfd):
         return status, json.loads(out) if "--json" in words and out else out, err
 
     return run
+
+
+@pytest.fixture
+def export_cli(cli):
+    pytest.importorskip("timm")
+    from edgefr_export.cli import main
+
+    return lambda *words: cli(*words, program=main)
+
+
+@pytest.fixture(scope="session")
+def pad_list(tmp_path_factory):
+    """Toy frames of six subjects: for each, a bona fide video and a printed one, of two frames."""
+    folder, lines = tmp_path_factory.mktemp("pad"), ["image_path,label,species,subject"]
+    for subject in range(1, 7):
+        for label, species in (("bonafide", ""), ("attack", "print")):
+            for seed in range(2):
+                name = f"{label}{subject}_{seed}.jpg"
+                cv2.imwrite(str(folder / name), toys.frame(subject, bool(species), seed))
+                lines.append(f"{name},{label},{species},{subject:04d}")
+    (folder / "frames.csv").write_text("\n".join(lines) + "\n")
+    return folder / "frames.csv"

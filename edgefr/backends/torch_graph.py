@@ -85,8 +85,14 @@ def _resize(
     mode: bytes = b"nearest",
     coordinate_transformation_mode: bytes = b"half_pixel",
     nearest_mode: bytes = b"round_prefer_floor",
-    cubic_coeff_a: float = -0.75,
+    keep_aspect_ratio_policy: bytes = b"stretch",
+    antialias: int = 0,
+    cubic_coeff_a: float = -0.75,  # this and the next two belong to modes that are refused
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
 ) -> Tensor:
+    if antialias or keep_aspect_ratio_policy != b"stretch":
+        raise NotImplementedError("antialias or keep_aspect_ratio_policy")
     size = [int(side) for side in (sizes if sizes is not None else np.multiply(scales, x.shape))[2:]]
     if (mode, coordinate_transformation_mode, nearest_mode) == (b"nearest", b"asymmetric", b"floor"):
         return functional.interpolate(x, size)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from edgefr.errors import EdgefrError
@@ -41,6 +43,17 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
 
+def program(name: str, description: str, modules: Sequence[ModuleType]) -> Parser:
+    """Each of `modules` has an `add_commands`."""
+    statuses = "Exit status: 0 for a match, an accept or done; 1 for any other verdict; 2 for bad input or a fault."
+    parser = Parser(prog=name, description=description, epilog=statuses)
+    add_shared_options(parser)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in modules:
+        module.add_commands(commands)
+    return parser
+
+
 def add_command(commands: Commands, name: str, run: Callable[[Arguments], int]) -> argparse.ArgumentParser:
     """The first line of `run`'s docstring is the command's help."""
     parser = commands.add_parser(name, help=(run.__doc__ or "").partition("\n")[0], description=run.__doc__)
@@ -64,6 +77,14 @@ def open_verifier(args: Arguments) -> Verifier:
     return Verifier(**given(args, "device", "backend", "pack", "pad", "embedder", "models", "threads"))
 
 
+def check_plots(*paths: str | None) -> None:
+    """Before the long work, not after it."""
+    for path in filter(None, paths):
+        from edgefr.figures import check_plot_path
+
+        check_plot_path(path)
+
+
 def report(args: Arguments, data: dict[str, Any], *lines: str) -> None:
     """`data` for a program, or `lines` for a person."""
     if "json" in args:
@@ -80,6 +101,9 @@ def progress(message: str) -> None:
 
 def run_program(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     """No fault may exit with 0 or 1, which are verdicts."""
+    # OpenCV and FFmpeg print their own complaints, with any password in an address, beside our one line.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -14,6 +14,7 @@ from edgefr.cli.common import (
     Commands,
     add_band_options,
     add_command,
+    check_plots,
     open_verifier,
     progress,
     report,
@@ -73,10 +74,7 @@ def verify(args: Arguments) -> int:
         if step.prompt is not shown and sys.stderr.isatty():
             progress(shown := step.prompt)
 
-    if args.plot:
-        from edgefr.figures import check_plot_path
-
-        check_plot_path(args.plot)  # before a traveller is kept waiting
+    check_plots(args.plot)
     options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm")}
     decision = open_verifier(args).verify(args.reference, args.source, on_step=show_prompt, **options)
     if args.plot and decision.explanation is not None:

@@ -39,6 +39,10 @@ class Explanation(Result):
     backend: str
     reference: np.ndarray | None = field(default=None, repr=False, compare=False)  # aligned BGR crops
     probe: np.ndarray | None = field(default=None, repr=False, compare=False)
+    # For an attack, by the first LMFD model: 14×14 attack scores, the BGR crop they cover, and its four components.
+    pixel_map: tuple[tuple[float, ...], ...] | None = None
+    pad_crop: np.ndarray | None = field(default=None, repr=False, compare=False)
+    components: np.ndarray | None = field(default=None, repr=False, compare=False)  # (4, size, size, 3)
 
     def plot(self, path: PathLike) -> None:
         """Writes a picture, whose type follows the name. It shows faces, so only its owner can read it."""

@@ -9,6 +9,7 @@ import numpy as np
 from edgefr.embed import similarity
 from edgefr.errors import InputError
 from edgefr.explain.influence import Explanation, Kind, influences, summarise
+from edgefr.models.manifest import MAP_SIDE
 from edgefr.ops.bands import Bands
 from edgefr.pad import attack_scores
 from edgefr.pipeline import Pipeline
@@ -58,7 +59,23 @@ def explain_attack(pipeline: Pipeline, reference: Reference | None, frame: Analy
     slots = max(map(len, each))
     scores = np.mean([np.pad(item, (0, slots - len(item)), constant_values=item[0]) for item in each], axis=0)
     shown = reference.crop if reference else None
-    return _explanation(pipeline, "attack", scores, bands, reference=shown, probe=frame.crop)
+    return _explanation(
+        pipeline, "attack", scores, bands, reference=shown, probe=frame.crop, **_insight(pipeline, frame)
+    )
+
+
+def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
+    for model, crop in zip(pipeline.pack.pad, frame.pad_crops, strict=True):
+        if (insight := model.manifest.insight) is None:
+            continue
+        bona_fide = pipeline.run_crops(model.giving(insight.pixel_map, MAP_SIDE**2), [crop]).reshape(MAP_SIDE, -1)
+        found = {"pixel_map": tuple(map(tuple, (1 - bona_fide).tolist())), "pad_crop": crop}
+        if insight.components is not None:
+            planes = pipeline.run_crops(model.giving(insight.components, 4 * crop.size), [crop])
+            components = planes.reshape(4, 3, *crop.shape[:2]).transpose(0, 2, 3, 1)
+            found["components"] = components[..., ::-1] if model.manifest.input.colour == "rgb" else components
+        return found
+    return {}
 
 
 def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **pictures: Any) -> Explanation:

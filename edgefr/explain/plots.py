@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from edgefr.figures import BLUE, GREY, INK, ORANGE, new_figure, save_figure, tidy
+from edgefr.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, save_figure, tidy
 from edgefr.files import PathLike
 
 if TYPE_CHECKING:
@@ -24,9 +25,15 @@ _LEGENDS = {
 
 
 def plot_explanation(explanation: Explanation, path: PathLike) -> None:
-    figure = new_figure(10, 6)
+    mapped = explanation.pixel_map is not None
+    figure = new_figure(10, 8.3 if mapped else 6)
     figure.suptitle(textwrap.fill(explanation.summary, 100), x=0.015, ha="left", fontsize=13, color=INK)
-    panels = figure.subplot_mosaic([["reference", "absolute"], ["probe", "directed"]], width_ratios=[1, 3])
+    top: FigureBase = figure
+    if mapped:
+        rows = figure.add_gridspec(2, 1, height_ratios=[5.5, 2.3])
+        top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
+        _insight(bottom, explanation)
+    panels = top.subplot_mosaic([["reference", "absolute"], ["probe", "directed"]], width_ratios=[1, 3])
     _face(panels["reference"], explanation.reference, "Reference")
     _face(panels["probe"], explanation.probe, "Presented")
     _bars(panels["absolute"], panels["directed"], explanation)
@@ -44,6 +51,20 @@ def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:
         axes.text(0.5, 0.5, "no image kept", ha="center", va="center", color=GREY, transform=axes.transAxes)
     else:
         axes.imshow(crop[..., ::-1], interpolation="lanczos")
+
+
+def _insight(figure: FigureBase, explanation: Explanation) -> None:
+    assert explanation.pad_crop is not None and explanation.pixel_map is not None
+    first, *others = figure.subplots(1, 5)
+    _face(first, explanation.pad_crop.mean(axis=2, keepdims=True).repeat(3, axis=2) / 255, "Map: red is suspect")
+    extent = first.images[0].get_extent()
+    first.imshow(explanation.pixel_map, "coolwarm", vmin=0, vmax=1, alpha=0.5, extent=extent, interpolation="nearest")
+    for index, axes in enumerate(others):
+        axes.set_axis_off()
+        if explanation.components is not None:
+            part = explanation.components[index] - explanation.components[index].mean()
+            stretched = 0.5 + part / (5 * part.std() + 1e-9)  # each has its own contrast, or the high one is invisible
+            _face(axes, stretched.clip(0, 1), f"{FILTER_NAMES[index]} frequencies")
 
 
 def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:

@@ -15,6 +15,7 @@ from edgefr.files import PathLike, read_file, write_file
 
 BUILTIN = Path(__file__).parent / "builtin"
 FORMAT = 1
+MAP_SIDE = 14  # of an LMFD model's map
 INPUT, OUTPUT = "edgefr_input", "edgefr_output"  # what preparation renames a manifest's tensors to
 
 Role = Literal["detector", "embedder", "pad"]
@@ -50,6 +51,16 @@ class Output(Record, frozen=True):
     bona_fide: Annotated[int, Meta(ge=0)] = 0  # PAD: that class's index; a single value is its logit
 
 
+class Insight(Record, frozen=True):
+    """An LMFD model's other tensors. Each is computed only on request, by a graph of its own."""
+
+    pixel_map: str  # (n, 1, 14, 14), high for bona fide
+    features: str  # (n, feature_width): what the score is computed from
+    feature_width: Annotated[int, Meta(ge=1, le=16384)]
+    components: str | None = None  # (n, 12, size, size): the input through each of the four filters
+    filters: str | None = None  # (4, size, size), a constant
+
+
 class Manifest(Record, frozen=True):
     format: int
     name: str
@@ -62,6 +73,7 @@ class Manifest(Record, frozen=True):
     output: Output
     url: Annotated[str, Meta(pattern="^https?://")] | None = None
     threshold: Threshold | None = None  # for this model used alone
+    insight: Insight | None = None
 
     def __post_init__(self) -> None:
         crop = self.input.crop
@@ -84,6 +96,10 @@ class Model:
     def crop(self) -> Crop:
         assert self.manifest.input.crop is not None, "only a detector has none"
         return self.manifest.input.crop
+
+    def giving(self, tensor: str, width: int) -> Model:
+        """The same file, run for another of its tensors."""
+        return Model(msgspec.structs.replace(self.manifest, output=Output(tensor, width)), self.folders)
 
 
 def read_record(path: Path, kind: type[T]) -> T:

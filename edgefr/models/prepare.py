@@ -20,6 +20,11 @@ def prepare(data: bytes, manifest: Manifest) -> Graph:
         raise ModelError(f"cannot use {manifest.file}: {error}") from error
 
 
+def read_constant(data: bytes, tensor: str) -> np.ndarray:
+    """A tensor that does not depend on the input."""
+    return _prepare(data, INPUT, [[tensor]]).weights[OUTPUT]
+
+
 def _prepare(data: bytes, input_name: str, outputs: Sequence[Sequence[str]]) -> Graph:
     """`outputs` are joined along the last axis within a row, and along axis 1 between rows."""
     graph = Graph.parse(data)

@@ -1,0 +1,101 @@
+"""`eval pad` and `record`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from edgefr.cli.common import (
+    DONE,
+    SOURCE_HELP,
+    Arguments,
+    Commands,
+    add_command,
+    check_plots,
+    open_verifier,
+    progress,
+    report,
+)
+from edgefr.errors import InputError
+
+
+def add_commands(commands: Commands) -> None:
+    kinds = commands.add_parser("eval", help="Measure error rates on labelled data.").add_subparsers(required=True)
+    parser = add_command(kinds, "pad", eval_pad)
+    parser.add_argument("list", metavar="FRAMES.csv", help="a list, or a folder with bonafide and attack folders")
+    parser.add_argument("--dev", metavar="LIST", help="take the threshold from this list, not from the model")
+    parser.add_argument("--plot", metavar="FILE", help="write the DET curves")
+    parser.add_argument("--tsne", metavar="FILE", help="write a t-SNE picture of an LMFD model's features")
+    parser.add_argument("--filters", metavar="FILE", help="write a picture of an LMFD model's learnt filters")
+
+    parser = add_command(commands, "record", record)
+    parser.add_argument("source", metavar="SOURCE", nargs="?", default="0", help=f"{SOURCE_HELP}; default: 0")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="clips are added to it")
+    parser.add_argument("--label", choices=("bonafide", "attack"), required=True)
+    parser.add_argument("--subject", required=True, help="whose face it is, also in an attack: a code will do")
+    parser.add_argument("--species", help="the kind of attack, such as print or screen")
+    parser.add_argument("--seconds", type=float, default=4, help="from the first face; default: 4")
+
+
+def with_interval(value: float, interval: list[float]) -> str:
+    return f"{value:.2%} ({interval[0]:.2%} to {interval[1]:.2%})"
+
+
+def rates_line(rates: dict[str, Any]) -> str:
+    names = ("apcer", "bpcer", "acer")
+    return ", ".join(f"{name.upper()} {with_interval(rates[name], rates['intervals'][name])}" for name in names)
+
+
+def _column(rates: dict[str, Any]) -> dict[str, str]:
+    missing = rates["no_face"]
+    column = {
+        "bona fide": f"{rates['bonafide']}, {missing['bonafide']} with no face",
+        "attacks": f"{rates['attacks']}, {missing['attacks']} with no face",
+    }
+    column |= {f"APCER, {name}": with_interval(*item.values()) for name, item in rates["species"].items()}
+    for key, interval in rates["intervals"].items():
+        name, _, limit = key.partition("_at_apcer_")
+        title = f"BPCER at APCER {float(limit):.0%}" if limit else "APCER, worst" if key == "apcer" else name.upper()
+        column[title] = with_interval(rates[key], interval)
+    return column
+
+
+def eval_pad(args: Arguments) -> int:
+    """Error rates of the attack check, by frame and by video, with 95% intervals."""
+    from edgefr.evaluate.pad import evaluate_pad
+    from edgefr.evaluate.pad_lists import read_presentations
+
+    check_plots(args.plot, args.tsne, args.filters)
+    test, dev = read_presentations(args.list), read_presentations(args.dev) if args.dev else []
+    pipeline = open_verifier(args).pipeline
+    if args.tsne or args.filters:
+        from edgefr.evaluate import insight
+
+        if args.filters:
+            insight.draw_filters(pipeline.pack, args.filters)
+        if args.tsne:
+            insight.draw_features(pipeline, test, args.tsne)
+    result = evaluate_pad(pipeline, test, dev)
+    if args.plot:
+        from edgefr.evaluate.plots import plot_det
+
+        curves = {"by frame": result.frames.curve(), "by video": result.frames.by_video().curve()}
+        plot_det(curves, result.threshold, ("BPCER", "APCER, all species"), f"Pack {result.pack}", args.plot)
+    data = result.to_dict()
+    frames, videos = _column(data), _column(data["by_video"])
+    lines = [f"{'':20} {'by frame':30} by video", *(f"{name:20} {frames[name]:30} {videos[name]}" for name in frames)]
+    report(args, data, *lines, f"threshold {result.threshold:.4g}, from {result.threshold_from}")
+    return DONE
+
+
+def record(args: Arguments) -> int:
+    """Record a labelled clip from the site's camera, to fine-tune or calibrate on."""
+    from edgefr.record import record_clip
+
+    if args.species and args.label == "bonafide":
+        raise InputError("--species is for attacks, and the label is bonafide")
+    pipeline, species = open_verifier(args).pipeline, (args.species or "attack") if args.label == "attack" else ""
+    progress(f"recording {args.seconds:g} seconds from the first face")
+    path, frames = record_clip(pipeline, args.source, args.output, args.subject, species, args.seconds)
+    report(args, {"path": str(path), "frames": frames}, f"wrote {path}: {frames} frames")
+    return DONE

@@ -1,0 +1,1 @@
+"""Lists of labelled data, error rates, and their plots."""

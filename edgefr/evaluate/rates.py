@@ -1,0 +1,61 @@
+"""Error rates of any detector that says yes at `score >= threshold`.
+
+For PAD the positives are attacks, and for verification they are genuine pairs.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_Z = 1.959964  # 95%, two-sided
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One point for each distinct score, and a last one past them all."""
+
+    thresholds: np.ndarray  # ascending
+    misses: np.ndarray  # the share of positives under the threshold: APCER or FNMR
+    alarms: np.ndarray  # the share of negatives at or over it: BPCER or FMR
+
+    @classmethod
+    def of(cls, positives: np.ndarray, negatives: np.ndarray) -> Curve:
+        thresholds = np.append(np.unique(np.concatenate([positives, negatives])), np.inf)
+        misses = np.searchsorted(np.sort(positives), thresholds) / len(positives)
+        alarms = (len(negatives) - np.searchsorted(np.sort(negatives), thresholds)) / len(negatives)
+        return cls(thresholds, misses, alarms)
+
+    @property
+    def eer(self) -> float:
+        """Where the two rates cross, along the straight line between neighbouring points."""
+        return float(np.interp(0, self.misses - self.alarms, self.misses))
+
+    @property
+    def auc(self) -> float:
+        return float(np.sum(-np.diff(self.alarms) * (1 - (self.misses[1:] + self.misses[:-1]) / 2)))
+
+    def at_alarms(self, limit: float) -> tuple[float, float]:
+        """The lowest threshold whose alarm rate is at most `limit`, and its miss rate."""
+        index = int(np.argmax(self.alarms <= limit))
+        return float(self.thresholds[index]), float(self.misses[index])
+
+    def at_misses(self, limit: float) -> tuple[float, float]:
+        """The highest threshold whose miss rate is at most `limit`, and its alarm rate."""
+        index = int(np.flatnonzero(self.misses <= limit)[-1])
+        return float(self.thresholds[index]), float(self.alarms[index])
+
+    def balanced_threshold(self) -> float:
+        """For scores from 0 to 1: the equal-error point, in the middle of the gap between two scores."""
+        index = int(np.argmin(np.maximum(self.misses, self.alarms)))
+        edges = np.concatenate([[0], self.thresholds[:-1], [1]])
+        return float(np.clip((edges[index] + edges[index + 1]) / 2, 1e-6, 1 - 1e-6))
+
+
+def wilson(rate: float, trials: float) -> tuple[float, float]:
+    """A 95% interval for a rate. Unlike a bootstrap's, it does not collapse when no error is seen."""
+    spread = _Z * math.sqrt(rate * (1 - rate) / trials + (_Z / (2 * trials)) ** 2)
+    centre, scale = rate + _Z**2 / (2 * trials), 1 + _Z**2 / trials
+    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)

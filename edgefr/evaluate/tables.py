@@ -1,0 +1,105 @@
+"""CSV lists, as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgefr.errors import InputError
+from edgefr.files import read_file, write_file
+
+MAX_BYTES = 256 * 2**20
+MAX_ROWS = 2_000_000
+_HEADER_LINES = 20  # a title may stand above the header
+_FORMULA = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    where: str  # the file and the line, for messages
+    cells: Mapping[str, str]
+
+    def file(self, column: str, folders: Sequence[Path]) -> Path:
+        """The file that a cell names: absolute, or under the first of `folders` that has it."""
+        name = self.cells[column]
+        for folder in folders:
+            for spelling in (name, name.replace("\\", "/")):
+                if os.path.isfile(folder / spelling):  # noqa: PTH113  (Path.is_file raises on a long name)
+                    return folder / spelling
+        raise InputError(f"{self.where}: the file {name!r} is not found from {folders[0]}")
+
+
+def word(text: str) -> str:
+    """`Bona Fide`, `bona-fide` and `bonafide` are one word."""
+    return re.sub(r"[\s_-]+", "", text).casefold()
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = read_file(path, MAX_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} line {line}: not UTF-8 text; save the list as CSV UTF-8") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save the list as CSV UTF-8")
+    return text
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{path} line {reader.line_num}: {error}") from error
+
+
+def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Sequence[str]) -> list[Row]:
+    """`columns` gives each column's other names. Those that the file lacks are empty in every row."""
+    names = {word(other): name for name, others in columns.items() for other in (name, *others)}
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        lines = _lines(path, text, delimiter)
+        for _, (_, titles) in zip(range(_HEADER_LINES), lines, strict=False):
+            header = [names.get(word(title)) for title in titles]
+            if set(required) <= set(header):
+                return _rows(path, header, lines, dict.fromkeys(columns, ""))
+    raise InputError(f"{path}: expected a header with the columns {', '.join(required)}")
+
+
+def _rows(
+    path: Path, header: list[str | None], lines: Iterable[tuple[int, list[str]]], empty: dict[str, str]
+) -> list[Row]:
+    if twice := next((name for name in header if name and header.count(name) > 1), None):
+        raise InputError(f"{path}: two columns give the {twice}")
+    rows = []
+    for number, cells in lines:
+        if any(cells[len(header) :]):
+            raise InputError(f"{path} line {number}: {len(cells)} cells, but the header has {len(header)}")
+        found = {name: _unguarded(cell) for name, cell in zip(header, cells, strict=False) if name}
+        rows.append(Row(f"{path} line {number}", empty | found))
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+    if not rows:
+        raise InputError(f"{path} has no rows")
+    return rows
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` takes off."""
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell for cell in row)
+    write_file(path, output.getvalue().encode())
