@@ -1,0 +1,65 @@
+"""What the training commands share."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgefr.cli.common import DONE, Arguments, given, report
+from edgefr_export.recipe import Recipe
+
+if TYPE_CHECKING:
+    import torch
+
+    from edgefr.pipeline import Pipeline
+
+
+def add_training_options(parser: argparse.ArgumentParser, defaults: Recipe) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="run again to resume")
+    parser.add_argument("--samples", type=int, metavar="N", help="in an epoch; default: a pass over the data")
+    group = parser.add_argument_group("recipe")
+    for field in dataclasses.fields(Recipe):
+        default = getattr(defaults, field.name)
+        kind: Any = {"type": type(default), "choices": field.metadata["choices"]}
+        if isinstance(default, bool):
+            kind = {"action": argparse.BooleanOptionalAction}
+        text = f"{field.metadata['help']}; default: {default}".removeprefix("; ")
+        group.add_argument(f"--{field.name.replace('_', '-')}", default=default, help=text, **kind)
+
+
+def recipe_of(args: Arguments) -> Recipe:
+    return Recipe(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Recipe)})
+
+
+def start_torch(args: Arguments) -> torch.device:
+    import torch
+
+    from edgefr_export.loop import pick_device
+
+    torch.manual_seed(args.seed)
+    torch.set_flush_denormal(True)  # vanishing gradients otherwise halve a CPU's speed
+    if "threads" in args:
+        torch.set_num_threads(args.threads)
+    return pick_device(getattr(args, "device", "auto"))
+
+
+def open_pipeline(args: Arguments, **replaced: Any) -> Pipeline:
+    """For finding faces and for teachers. It stays on the CPU, and leaves the GPU to training."""
+    from edgefr.verifier import Verifier
+
+    return Verifier("cpu", **given(args, "pack", "pad", "embedder", "models", "threads") | replaced).pipeline
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def report_training(args: Arguments, result: dict[str, Any], *more: str) -> int:
+    if is_first_process():
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in result["held_out"].items())
+        best = f"epoch {result['best_epoch']} of {result['epochs']} was best: {figures}"
+        report(args, result, best, *more, f"wrote {result['folder']}")
+    return DONE

@@ -1,0 +1,163 @@
+"""A network to a model folder (an ONNX file and a manifest), and back.
+
+The file keeps every weight under its torch name, and the network's config in its metadata. So one
+file serves both to run and to fine-tune, and the runtime folds what it does not need.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx
+import onnxscript.optimizer
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from edgefr.backends.choose import open_backend
+from edgefr.errors import ModelError
+from edgefr.files import write_file
+from edgefr.models.manifest import FORMAT, Manifest, Model, write_record
+from edgefr.models.store import read_model
+from edgefr_export.loop import State
+from edgefr_export.networks import Config, Network, build
+
+OPSET, IR_VERSION = 18, 8  # what JetPack 6's TensorRT 10.3 reads
+TOLERANCE = 1e-3  # of the largest output, or of 1
+_CONFIG_KEY, _PREFIX = "edgefr.network", "network."
+
+
+class _Exported(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.network.published(x).values())  # type: ignore[operator]
+
+
+def _to_onnx(network: Network, example: Tensor, names: list[str]) -> onnx.ModelProto:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            _Exported(network).eval(),
+            (example,),
+            input_names=["input"],
+            output_names=names,
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=False,  # it would fold the batch norms, whose weights fine-tuning needs
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    model.ir_version = IR_VERSION
+    graph = model.graph
+    # These hold stack traces, with the paths of the machine that exported.
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for item in parts:
+        del item.metadata_props[:]
+    del graph.value_info[:]
+    # Unoptimised, the exporter computes a bias of zeros for each convolution that has none.
+    weights = {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Conv" and not weights.issuperset(node.input[2:]):
+            del node.input[2:]
+    onnxscript.optimizer.remove_unused_nodes(model)
+    return model
+
+
+def _store_as_half(model: onnx.ModelProto, names: set[str]) -> None:
+    casts = []
+    for tensor in model.graph.initializer:
+        if tensor.name in names:
+            name = tensor.name
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}:half"))
+            casts.append(helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+    nodes = casts + list(model.graph.node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+
+
+def export_model(
+    network: Network, folder: Path, source: str, *, licence: str = "unstated", compact: bool = False, **fields: Any
+) -> Manifest:
+    """Writes nothing unless the runtime's results equal torch's. `compact` rounds the weights to float16."""
+    network.eval()
+    large = {_PREFIX + name: value for name, value in network.named_parameters() if compact and value.ndim > 1}
+    size = network.config.crop.size
+    example = torch.randn(3, 3, size, size, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        for value in large.values():
+            value.copy_(value.half())
+        wanted = network.published(example)
+    model = _to_onnx(network, example[:2], list(wanted))
+    _store_as_half(model, set(large))
+    helper.set_model_props(model, {_CONFIG_KEY: msgspec.json.encode(network.config).decode()})
+    data = model.SerializeToString()
+    described = {"name": folder.resolve().name, **network.description(), **fields}
+    sha256 = hashlib.sha256(data).hexdigest()
+    manifest = Manifest(FORMAT, file="model.onnx", sha256=sha256, source=source, licence=licence, **described)
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, manifest.file).write_bytes(data)
+        _check(Model(manifest, (Path(scratch),)), example, wanted)
+    write_model(folder, manifest, data)
+    return manifest
+
+
+def export_trained(network: Network, state: State, folder: Path, **options: Any) -> dict[str, Any]:
+    """The best epoch, with the threshold that its held-out data gave, if any."""
+    best = state.history[state.best_epoch]
+    network.load_state_dict({name: state.best_weights[name] for name in network.state_dict()})
+    export_model(network, folder, "trained with edgefr-export", threshold=best.get("threshold"), **options)
+    return {"folder": str(folder), "epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
+
+
+def write_model(folder: Path, manifest: Manifest, data: bytes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_file(folder / manifest.file, data)
+    write_record(folder / "manifest.json", manifest)
+
+
+def run_graph(model: Model, inputs: np.ndarray) -> np.ndarray:
+    """Normalised inputs through the runtime's own preparation and CPU backend."""
+    backend = open_backend("cpu")
+    source = backend.device.buffer(inputs.shape, np.float32)
+    target = backend.device.buffer((len(inputs), model.manifest.output.width), np.float32)
+    source.host[...] = inputs
+    backend.runner(model, source, target).enqueue(0)
+    return target.host
+
+
+def _check(model: Model, example: Tensor, wanted: dict[str, Tensor]) -> None:
+    for name in (name for name in wanted if name in (model.manifest.output.tensor, "pixel_map")):
+        values = wanted[name].flatten(1).numpy()
+        found = run_graph(model.giving(name, values.shape[1]), example.numpy())
+        error = np.abs(found - values).max() / max(1, np.abs(values).max())
+        if not error <= TOLERANCE:
+            raise ModelError(f"the export's {name} differs from torch's by {error:.2g}, and {TOLERANCE} is allowed")
+
+
+def load_network(model: Model) -> Network:
+    """The network that `export_model` wrote, to train further."""
+    proto = onnx.load_model_from_string(read_model(model))
+    config = {item.key: item.value for item in proto.metadata_props}.get(_CONFIG_KEY)
+    if config is None:
+        raise ModelError(f"{model.manifest.name} was not made by edgefr-export, so it cannot be trained further")
+    network = build(msgspec.json.decode(config, type=Config))
+    stored = {tensor.name.removesuffix(":half"): tensor for tensor in proto.graph.initializer}
+    for name, value in network.state_dict().items():
+        if _PREFIX + name in stored:
+            value.copy_(torch.tensor(numpy_helper.to_array(stored[_PREFIX + name])))
+        elif not name.endswith("num_batches_tracked"):
+            raise ModelError(f"{model.manifest.name} lacks the weight {name}")
+    return network

@@ -1,0 +1,59 @@
+"""`train-pad`: from lists to an exported, calibrated model."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from edgefr.errors import InputError
+from edgefr.pipeline import Pipeline
+from edgefr_export import loop
+from edgefr_export.exporting import export_trained
+from edgefr_export.networks.lmfd import Lmfd
+from edgefr_export.pad.faces import PadData, find_faces, read_faces, split
+from edgefr_export.pad.task import PadTask, Pool
+from edgefr_export.recipe import Recipe
+
+
+def train_pad(
+    network: Lmfd,
+    data: PadData,
+    recipe: Recipe,
+    folder: Path,
+    pipeline: Pipeline,
+    device: torch.device,
+    loss: str = "focal",
+) -> dict[str, Any]:
+    """`pipeline` finds the faces, and its PAD is the teacher."""
+    faces = split(read_faces(data.faces), 0.04, recipe.seed) if data.faces else ([], [])
+    with tempfile.TemporaryDirectory(prefix="edgefr-frames-") as scratch:
+        pools = []
+        for name, items, others in (("training", data.train, faces[0]), ("held-out", data.held_out, faces[1])):
+            listed, missed = find_faces(pipeline, items, Path(scratch))
+            pools.append(pool := Pool(listed, find_faces(pipeline, others, Path(scratch))[0]))
+            bona_fide, attacks = map(len, pool.by_class)
+            counts = (
+                f"{bona_fide} bona fide frames, {attacks} attacks, {missed} with no face, {len(pool.faces)} other faces"
+            )
+            if not (bona_fide and attacks):
+                raise InputError(f"the {name} data needs faces of both classes, and has {counts}")
+            if loop.rank() == 0:
+                print(f"{name}: {counts}", file=sys.stderr)
+        samples = data.samples or 2 * max(map(len, pools[0].by_class))
+        files = [(item.path.name, item.attack) for item in (*data.train, *data.held_out, *faces[0])]
+        identity: dict[str, Any] = {
+            "network": msgspec.to_builtins(network.config),
+            "data": [hashlib.sha256(repr(files).encode()).hexdigest(), samples, data.simulate, data.teacher],
+            "loss": loss,
+        }
+        teacher = pipeline if data.teacher else None
+        spec, (train, held_out) = network.config.input, pools
+        task = PadTask(spec, train, held_out, identity, samples, recipe.seed, loss, data.simulate, teacher)
+        state = loop.fit(network, task, recipe, folder, device)
+    return export_trained(network, state, folder) if loop.rank() == 0 else {}
