@@ -84,3 +84,14 @@ def test_another_networks_checkpoint_is_refused(export_cli, tmp_path):
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pth")
     status, _, err = export_cli("import", "lmfd", tmp_path / "other.pth", "-o", tmp_path / "out")
     assert status == 2 and "not a checkpoint of lmfd" in err
+
+
+@pytest.mark.parametrize(
+    ("kind", "fixture"), [("elasticface", "elasticface_arc"), ("curricularface", "curricularface")]
+)
+def test_embedders(export_cli, tmp_path, kind, fixture):
+    expected, (embedding,) = imported(export_cli, tmp_path, kind, fixture)
+    # Of each embedding's largest value, because these seeded weights give values in the thousands.
+    assert (
+        np.abs(embedding - expected["embedding"]).max(axis=1) < 1e-4 * np.abs(expected["embedding"]).max(axis=1)
+    ).all()

@@ -23,8 +23,7 @@ from torch import Tensor, nn
 
 from edgefr.backends.choose import open_backend
 from edgefr.errors import ModelError
-from edgefr.files import write_file
-from edgefr.models.manifest import FORMAT, Manifest, Model, write_record
+from edgefr.models.manifest import FORMAT, Manifest, Model, write_model
 from edgefr.models.store import read_model
 from edgefr_export.loop import State
 from edgefr_export.networks import Config, Network, build
@@ -117,15 +116,10 @@ def export_model(
 def export_trained(network: Network, state: State, folder: Path, **options: Any) -> dict[str, Any]:
     """The best epoch, with the threshold that its held-out data gave, if any."""
     best = state.history[state.best_epoch]
-    network.load_state_dict({name: state.best_weights[name] for name in network.state_dict()})
+    prefix = _PREFIX if any(name.startswith(_PREFIX) for name in state.best_weights) else ""  # trained with a head
+    network.load_state_dict({name: state.best_weights[prefix + name] for name in network.state_dict()})
     export_model(network, folder, "trained with edgefr-export", threshold=best.get("threshold"), **options)
     return {"folder": str(folder), "epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
-
-
-def write_model(folder: Path, manifest: Manifest, data: bytes) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_file(folder / manifest.file, data)
-    write_record(folder / "manifest.json", manifest)
 
 
 def run_graph(model: Model, inputs: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from torch import Tensor
 from edgefr.errors import InputError
 from edgefr_export.loop import read_checkpoint
 from edgefr_export.networks import Config, Network, build
+from edgefr_export.networks.embedders import STAGES, EmbedderConfig
 from edgefr_export.networks.lmfd import PRESETS, Lmfd
 
 
@@ -23,6 +24,7 @@ class Published:
     names: dict[str, str]  # a pattern for the start of one of their names, and our name for that part
 
 
+_IR100_BLOCKS = [(stage, index) for stage, count in enumerate(STAGES["ir100"], 1) for index in range(count)]
 PUBLISHED = {
     "lmfd": Published(
         "LMFD-PAD by Fang, Damer, Kirchbuchner and Kuijper",
@@ -38,6 +40,24 @@ PUBLISHED = {
             "linear1": "reduce",
             "bn": "norm",
             "cls": "classify",
+        },
+    ),
+    "elasticface": Published(
+        "ElasticFace by Boutros, Damer, Kirchbuchner and Kuijper",
+        "CC-BY-NC-SA-4.0",
+        EmbedderConfig("ir100"),
+        {"conv1": "stem.0", "bn1": "stem.1", "prelu": "stem.2", "bn2": "head.0", "fc": "head.2", "features": "head.3"}
+        | {f"layer{stage}.{index}": f"blocks.{number}" for number, (stage, index) in enumerate(_IR100_BLOCKS)},
+    ),
+    "curricularface": Published(
+        "CurricularFace by Huang and others",
+        "unstated",
+        EmbedderConfig("ir100", curricular=True),
+        {"input_layer": "stem", "output_layer.0": "head.0", "output_layer.3": "head.2", "output_layer.4": "head.3"}
+        | {r"body.(\d+).shortcut_layer": r"blocks.\1.downsample"}
+        | {
+            rf"body.(\d+).res_layer.{index}": rf"blocks.\1.{name}"
+            for index, name in enumerate(("bn1", "conv1", "prelu", "conv2", "bn3"))
         },
     ),
 }

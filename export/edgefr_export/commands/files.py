@@ -10,7 +10,7 @@ from edgefr.errors import InputError
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "import", import_checkpoint)
-    parser.add_argument("kind", choices=("lmfd",))
+    parser.add_argument("kind", choices=("lmfd", "elasticface", "curricularface"))
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
 

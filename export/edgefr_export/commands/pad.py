@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, report
 from edgefr.errors import InputError
@@ -14,11 +14,9 @@ from edgefr_export.commands.training import (
     recipe_of,
     report_training,
     start_torch,
+    starting_network,
 )
 from edgefr_export.recipe import Recipe
-
-if TYPE_CHECKING:
-    from edgefr_export.networks.lmfd import Lmfd
 
 # The four rows of the paper's ablation: the frequency stream, the attention, and the loss.
 ABLATIONS = {
@@ -56,19 +54,6 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
 
 
-def _existing(args: Arguments) -> Lmfd:
-    from edgefr.models.manifest import load_model
-    from edgefr_export.exporting import load_network
-    from edgefr_export.networks.lmfd import Lmfd
-
-    model = load_model(args.start, "pad")
-    if args.output.resolve() == model.folders[0].resolve():
-        raise InputError(f"{args.output} holds the model to start from, which would be lost: choose another folder")
-    network = load_network(model)
-    assert isinstance(network, Lmfd)
-    return network
-
-
 def train_pad(args: Arguments) -> int:
     """Train an LMFD-PAD model, by default with the paper's network and recipe."""
     from edgefr.evaluate.pad_lists import read_presentations
@@ -88,7 +73,7 @@ def train_pad(args: Arguments) -> int:
 
     (mfd, ham, loss), preset = ABLATIONS[args.ablation], PRESETS[args.preset or "paper"]
     config = replace(preset, mfd=mfd, ham=ham, backbone=args.backbone or preset.backbone)
-    network = _existing(args) if args.start else Lmfd(config, not args.no_pretrained)
+    network = starting_network(args, "pad") if args.start else Lmfd(config, not args.no_pretrained)
     return report_training(args, training.train_pad(network, data, recipe, args.output, pipeline, device, loss))
 
 
@@ -107,7 +92,7 @@ def fine_tune_pad(args: Arguments) -> int:
 
     from edgefr_export.pad import train as training
 
-    result = training.train_pad(_existing(args), data, recipe, args.output, pipeline, device)
+    result = training.train_pad(starting_network(args, "pad"), data, recipe, args.output, pipeline, device)
     if not is_first_process():
         return DONE
     rates: dict[str, Any] = {

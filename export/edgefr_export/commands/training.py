@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgefr.cli.common import DONE, Arguments, given, report
+from edgefr.errors import InputError
 from edgefr_export.recipe import Recipe
 
 if TYPE_CHECKING:
     import torch
 
+    from edgefr.models.manifest import Role
     from edgefr.pipeline import Pipeline
 
 
@@ -31,6 +33,8 @@ def add_training_options(parser: argparse.ArgumentParser, defaults: Recipe) -> N
 
 
 def recipe_of(args: Arguments) -> Recipe:
+    if args.samples is not None and args.samples < 1:
+        raise InputError(f"expected at least 1 sample in an epoch, got {args.samples}")
     return Recipe(**{field.name: getattr(args, field.name) for field in dataclasses.fields(Recipe)})
 
 
@@ -47,10 +51,22 @@ def start_torch(args: Arguments) -> torch.device:
 
 
 def open_pipeline(args: Arguments, **replaced: Any) -> Pipeline:
-    """For finding faces and for teachers. It stays on the CPU, and leaves the GPU to training."""
+    """For finding faces and for teachers. Unless told otherwise it stays on the CPU, and leaves the GPU to training."""
     from edgefr.verifier import Verifier
 
-    return Verifier("cpu", **given(args, "pack", "pad", "embedder", "models", "threads") | replaced).pipeline
+    options: dict[str, Any] = {"device": "cpu", **given(args, "pack", "pad", "embedder", "models", "threads")}
+    return Verifier(**options | replaced).pipeline
+
+
+def starting_network(args: Arguments, role: Role) -> Any:
+    """The network that `--from` names."""
+    from edgefr.models.manifest import load_model
+    from edgefr_export.exporting import load_network
+
+    model = load_model(args.start, role)
+    if args.output.resolve() == model.folders[0].resolve():
+        raise InputError(f"{args.output} holds the model to start from, which would be lost: choose another folder")
+    return load_network(model)
 
 
 def is_first_process() -> bool:

@@ -39,8 +39,6 @@ class PadData:
 
     def __post_init__(self) -> None:
         check_apart(self.train, self.held_out)
-        if self.samples is not None and self.samples < 1:
-            raise InputError(f"expected at least 1 sample in an epoch, got {self.samples}")
 
 
 def find_faces(pipeline: Pipeline, items: Sequence[Presentation], scratch: Path) -> tuple[list[Sample], int]:
