@@ -18,6 +18,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from edgefr.camera import Camera
     from edgefr.decision import Decision, Outcome
+    from edgefr.explain.callables import explain_crops
     from edgefr.explain.influence import Explanation
     from edgefr.reference import Reference
     from edgefr.results import Prompt
@@ -37,6 +38,7 @@ __all__ = [
     "Prompt",
     "Reference",
     "Verifier",
+    "explain_crops",
 ]
 
 # Imported on first use, so that `edgefr --help` loads neither NumPy nor OpenCV.
@@ -48,6 +50,7 @@ _HOMES = {
     "Prompt": "results",
     "Reference": "reference",
     "Verifier": "verifier",
+    "explain_crops": "explain.callables",
 }
 
 if not TYPE_CHECKING:

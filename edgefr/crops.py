@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,11 @@ from edgefr.errors import DeviceError
 from edgefr.models.manifest import Input, Model
 from edgefr.ops import sampling
 from edgefr.ops.bands import Bands
-from edgefr.ops.device import Buffer, Host
+from edgefr.ops.device import Buffer, Host, Work
 from edgefr.ops.filter_bank import FilterBank
+
+# Takes numpy or cupy, a normalised pair (2, 3, size, size) and its bands (bands, 2, 3, size, size). Gives pairs.
+MakeVariants = Callable[[Any, Any, Any], Iterable[Any]]
 
 
 def _finite(model: Model, values: np.ndarray) -> np.ndarray:
@@ -64,6 +69,17 @@ class FaceBranch:
         return _finite(self.model, self._output.host[0])
 
 
+def _captured(backend: Backend, model: Model, source: Buffer, target: Buffer) -> Work:
+    """The network and the download of its output. The filter bank stays outside, because cuFFT allocates as it runs."""
+    runner, device = backend.runner(model, source, target), backend.device
+
+    def enqueue() -> None:
+        runner.enqueue(device.stream)
+        device.download(target)
+
+    return backend.capture(enqueue)
+
+
 class CropBatch:
     """Runs one model on `count` crops, and with `bands` on every masked copy of each as well."""
 
@@ -71,20 +87,44 @@ class CropBatch:
         self._model, self._device = model, backend.device
         self._bank = FilterBank(self._device, model.manifest.input, backend.input_type(model), count, bands)
         self._output = self._device.buffer((count * self._bank.slots, model.manifest.output.width), np.float32, True)
-        self._runner = backend.runner(model, self._bank.out, self._output)
-        # The filter bank stays outside the graph, because cuFFT allocates as it runs.
-        self._network = backend.capture(self._enqueue_network)
+        self._network = _captured(backend, model, self._bank.out, self._output)
         self.size = self._bank.out.array.nbytes
-
-    def _enqueue_network(self) -> None:
-        self._runner.enqueue(self._device.stream)
-        self._device.download(self._output)
 
     def run(self, crops: np.ndarray) -> np.ndarray:
         """(count, size, size, 3) to (count, slots, output width)."""
-        self._bank.images.host[...] = crops
-        self._device.upload(self._bank.images)
-        self._bank.enqueue()
+        self._bank.mask(crops)
         self._network()
         self._device.synchronize()
         return _finite(self._model, self._output.host).reshape(len(crops), self._bank.slots, -1)
+
+
+class Variants:
+    """Runs one model on images that are put together, on the device, from a pair's own bands."""
+
+    def __init__(self, backend: Backend, model: Model, bands: Bands) -> None:
+        self._model, self._device, size = model, backend.device, model.crop.size
+        # In float32, because the errors of many bands add up.
+        self._bank = FilterBank(self._device, model.manifest.input, np.dtype(np.float32), 2, bands)
+        self._pairs = 1 if self._device.name == "cpu" else 32  # in one run of the network
+        self._input = self._device.buffer((2 * self._pairs, 3, size, size), backend.input_type(model))
+        self._output = self._device.buffer((2 * self._pairs, model.manifest.output.width), np.float32, True)
+        self._network = _captured(backend, model, self._input, self._output)
+        self.size = self._bank.out.array.nbytes
+
+    def run(self, crops: np.ndarray, make: MakeVariants) -> np.ndarray:
+        """(variants, 2, output width)."""
+        self._bank.mask(crops)
+        slots = self._bank.out.array.reshape(2, self._bank.slots, *self._input.shape[1:]).swapaxes(0, 1)
+        self._device.xp.subtract(slots[0], slots[1:], out=slots[1:])
+        inputs = self._input.array.reshape(self._pairs, *slots.shape[1:])
+        outputs: list[np.ndarray] = []
+        variants = iter(make(self._device.xp, slots[0], slots[1:]))
+        while True:
+            count = 0
+            for count, variant in enumerate(itertools.islice(variants, self._pairs), 1):
+                inputs[count - 1] = variant
+            if not count:
+                return np.concatenate(outputs)
+            self._network()
+            self._device.synchronize()
+            outputs.append(_finite(self._model, self._output.host.reshape(self._pairs, 2, -1)[:count]))

@@ -47,6 +47,7 @@ class Decision(Result):
     pack: str
     backend: str
     error: str | None = None  # the cause of the outcome `error`
+    fmr: float | None = None  # the false match rate at `match_score`, for a pack from `edgefr calibrate`
     explanation: Explanation | None = None
 
     @property

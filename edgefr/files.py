@@ -48,10 +48,11 @@ def write_file(path: PathLike, data: bytes, private: bool = False) -> None:
 def read_file(path: PathLike, limit: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            data = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = file.read((size or limit) + 1) if size <= limit else b""
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    if len(data) > limit:
+    if max(size, len(data)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB")
     return data
 

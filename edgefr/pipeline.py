@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
 from edgefr import _native, detect, quality
 from edgefr.backends.base import Backend
-from edgefr.crops import CropBatch, FaceBranch
+from edgefr.crops import CropBatch, FaceBranch, MakeVariants, Variants
 from edgefr.detect import Detector, View
-from edgefr.embed import unit
+from edgefr.embed import similarity, unit
 from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
 from edgefr.models.manifest import Model
 from edgefr.models.pack import Pack
@@ -21,6 +22,8 @@ from edgefr.ops.bands import Bands
 from edgefr.ops.device import Work
 from edgefr.pad import attack_scores
 from edgefr.results import Analysis, Face
+
+Batch = TypeVar("Batch", CropBatch, Variants)
 
 _BATCH_BYTES = {"cpu": 32 * 2**20, "cuda": 128 * 2**20}  # of the inputs of the batches that are kept
 
@@ -34,7 +37,7 @@ class Pipeline:
         self._lock = threading.RLock()
         self._detectors: dict[tuple[int, int], Detector] = {}
         self._plans: dict[tuple[tuple[int, int] | None, tuple[Work, ...]], Work] = {}
-        self._batches: dict[tuple[Model, int, Bands | None], CropBatch] = {}
+        self._batches: dict[tuple[Any, ...], Any] = {}
         with self._turn():
             self._scene = self._device.buffer((), _native.layouts["scene"], mirrored=True)
             self._face = self._device.buffer((), _native.layouts["face"], mirrored=True)
@@ -148,14 +151,22 @@ class Pipeline:
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
-        key = (model, len(crops), bands)
         with self._turn():
-            batch = self._batches.pop(key, None) or CropBatch(self.backend, model, len(crops), bands)
-            room = _BATCH_BYTES[self._device.name] - batch.size
-            while self._batches and sum(kept.size for kept in self._batches.values()) > room:
-                del self._batches[next(iter(self._batches))]  # the least recently used
-            self._batches[key] = batch
-            return batch.run(np.asarray(crops))
+            return self._kept(CropBatch, model, len(crops), bands).run(np.asarray(crops))
+
+    def score_variants(self, pair: Sequence[np.ndarray], bands: Bands, make: MakeVariants) -> np.ndarray:
+        """The match score of each pair that `make` puts together from the bands of `pair`."""
+        with self._turn():
+            embeddings = unit(self._kept(Variants, self.pack.embedder, bands).run(np.asarray(pair), make))
+        return similarity(embeddings[:, 0], embeddings[:, 1])
+
+    def _kept(self, kind: Callable[..., Batch], *key: Any) -> Batch:
+        batch = self._batches.pop(key, None) or kind(self.backend, *key)
+        room = _BATCH_BYTES[self._device.name] - batch.size
+        while self._batches and sum(kept.size for kept in self._batches.values()) > room:
+            del self._batches[next(iter(self._batches))]  # the least recently used
+        self._batches[key] = batch
+        return batch
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         return unit(self.run_crops(self.pack.embedder, crops, bands))

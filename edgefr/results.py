@@ -94,6 +94,7 @@ class Comparison(Result):
     match: bool | None
     pack: str
     backend: str
+    fmr: float | None = None  # the false match rate at this score, for a pack from `edgefr calibrate`
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,7 @@ class Transaction:
             pack,
             backend,
             error,
+            self._pipeline.pack.fmr(evidence.match_score),
         )
         wanted = outcome.flagged if self._explain == "flagged" else self._explain == "always"
         if wanted and outcome is not Outcome.ERROR:

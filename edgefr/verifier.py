@@ -18,6 +18,7 @@ from edgefr.embed import similarity
 from edgefr.errors import CameraError, InputError, NoFaceError
 from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import Subject, explain_match, masked_embeddings
+from edgefr.explain.regions import find_regions
 from edgefr.files import PathLike, read_file
 from edgefr.images import ImageLike
 from edgefr.models.pack import load_pack
@@ -69,14 +70,26 @@ class Verifier:
         """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
         score = float(similarity(*(self.enroll(face, aligned=aligned).embedding for face in (first, second))))
         threshold = self.pack.match_threshold
-        return Comparison(score, threshold, None if threshold is None else score >= threshold, *self.pipeline.labels)
+        match = None if threshold is None else score >= threshold
+        return Comparison(score, threshold, match, *self.pipeline.labels, fmr=self.pack.fmr(score))
 
     def explain(
-        self, reference: FaceLike, probe: FaceLike, band: float = 8, norm: str = "l2", *, aligned: bool = False
+        self,
+        reference: FaceLike,
+        probe: FaceLike,
+        band: float = 8,
+        norm: str = "l2",
+        *,
+        aligned: bool = False,
+        where: int = 0,
     ) -> Explanation:
-        """Each frequency band's influence on the match score. `band` is their width, in cycles."""
+        """Each frequency band's influence on the match score. `band` is their width, in cycles.
+
+        For the `where` most influential bands, it also maps where on the face they matter.
+        """
         bands = Bands(band, norm)
-        return explain_match(self.pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
+        result = explain_match(self.pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
+        return replace(result, regions=find_regions(self.pipeline, result, where)) if where else result
 
     def analyze(self, frame: ImageLike) -> Analysis:
         """One camera frame through every stage."""

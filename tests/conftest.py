@@ -94,3 +94,14 @@ def pad_list(tmp_path_factory):
                 lines.append(f"{name},{label},{species},{subject:04d}")
     (folder / "frames.csv").write_text("\n".join(lines) + "\n")
     return folder / "frames.csv"
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Two toy photos of each of 24 people, a folder for each."""
+    folder = tmp_path_factory.mktemp("photos")
+    for person in range(24):
+        (folder / f"p{person}").mkdir()
+        for shot in (1, 2):
+            cv2.imwrite(str(folder / f"p{person}" / f"p{person}_{shot:04d}.jpg"), toys.frame(person, seed=shot))
+    return folder

@@ -5,6 +5,8 @@ from PIL import Image
 
 import edgefr
 import toys
+from edgefr.evaluate.profiles import low_resolution
+from edgefr.explain.regions import windows
 from references import masked_images
 from toys import frame
 
@@ -46,3 +48,31 @@ def test_a_photo_against_itself_gives_zeros(toy, tmp_path):
 def test_aligned_images_must_be_finished_crops(toy):
     with pytest.raises(edgefr.InputError, match="112×112"):
         toy.explain(frame(), frame(), aligned=True)
+
+
+def test_any_callable_is_explained_as_its_model_is(toy):
+    crops = [toy.enroll(frame(person)).crop for person in (1, 2)]
+    ours, theirs = toy.explain(*crops, band=2, aligned=True), edgefr.explain_crops(toys.embed, *crops, band=2)
+    assert [band.delta for band in theirs.bands] == pytest.approx([band.delta for band in ours.bands], abs=1e-5)
+    with pytest.raises(edgefr.InputError, match="callable"):
+        edgefr.explain_crops(lambda crops: np.ones(3), *crops)
+
+
+def test_a_region_is_a_band_removed_inside_one_window(toy, tmp_path):
+    assert np.allclose(windows(112).sum(axis=0), 1)
+    result = toy.explain(frame(), frame(2), where=2)
+    assert result.regions[0].low == max(result.bands, key=lambda band: band.absolute).low
+    crops, window = np.array([result.reference, result.probe]), windows(112)[2 * 7 + 5][..., None]
+    band = crops - [masked_images(crop, 8, "l2")[1 + result.regions[0].low // 8] for crop in crops]
+    first, second = toys.embed(crops - window * band)
+    score = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+    assert result.regions[0].deltas[2][5] == pytest.approx(score - result.score, abs=1e-5)
+    result.plot(tmp_path / "where.png")
+
+
+def test_a_probe_that_lacks_fine_detail_is_noted(real, data):
+    first, second = (real.enroll(data / "london" / f"001_{look}.jpg").crop for look in ("neutral", "smiling"))
+    assert not any("lacks" in note for note in real.explain(first, second, aligned=True).notes)
+    blurred = low_resolution(second)
+    assert real.explain(first, blurred, aligned=True).notes[0].startswith("The probe lacks fine detail")
+    assert real.explain(blurred, first, aligned=True).notes[0].startswith("The reference lacks fine detail")

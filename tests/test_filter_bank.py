@@ -31,9 +31,7 @@ def mask(device, images, width, norm, dtype=np.float32, colour="rgb"):
     with device.current():
         bank = FilterBank(device, spec, np.dtype(dtype), len(images), Bands(width, norm))
         bank.out.array[...] = np.nan
-        bank.images.host[...] = images
-        device.upload(bank.images)
-        bank.enqueue()
+        bank.mask(images)
         device.synchronize()
         return grey_levels(bank.out.array if device.xp is np else bank.out.array.get(), spec)
 

@@ -89,7 +89,7 @@ class TorchBackend:
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 work()
 
-        def replay() -> None:
+        def replay(work: Work = work) -> None:  # holds `work`, and so the buffers and weights that the graph reads
             with torch.cuda.stream(stream):
                 graph.replay()
 

@@ -1,22 +1,20 @@
-"""`eval pad` and `record`."""
+"""`eval pad`."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
+from edgefr.cli import experiments
 from edgefr.cli.common import (
     DONE,
-    SOURCE_HELP,
     Arguments,
     Commands,
     add_command,
     check_plots,
     open_verifier,
-    progress,
     report,
 )
-from edgefr.errors import InputError
+from edgefr.cli.text import with_interval
 
 
 def add_commands(commands: Commands) -> None:
@@ -28,17 +26,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--tsne", metavar="FILE", help="write a t-SNE picture of an LMFD model's features")
     parser.add_argument("--filters", metavar="FILE", help="write a picture of an LMFD model's learnt filters")
 
-    parser = add_command(commands, "record", record)
-    parser.add_argument("source", metavar="SOURCE", nargs="?", default="0", help=f"{SOURCE_HELP}; default: 0")
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="clips are added to it")
-    parser.add_argument("--label", choices=("bonafide", "attack"), required=True)
-    parser.add_argument("--subject", required=True, help="whose face it is, also in an attack: a code will do")
-    parser.add_argument("--species", help="the kind of attack, such as print or screen")
-    parser.add_argument("--seconds", type=float, default=4, help="from the first face; default: 4")
-
-
-def with_interval(value: float, interval: list[float]) -> str:
-    return f"{value:.2%} ({interval[0]:.2%} to {interval[1]:.2%})"
+    experiments.add_commands(kinds)
 
 
 def rates_line(rates: dict[str, Any]) -> str:
@@ -85,17 +73,4 @@ def eval_pad(args: Arguments) -> int:
     frames, videos = _column(data), _column(data["by_video"])
     lines = [f"{'':20} {'by frame':30} by video", *(f"{name:20} {frames[name]:30} {videos[name]}" for name in frames)]
     report(args, data, *lines, f"threshold {result.threshold:.4g}, from {result.threshold_from}")
-    return DONE
-
-
-def record(args: Arguments) -> int:
-    """Record a labelled clip from the site's camera, to fine-tune or calibrate on."""
-    from edgefr.record import record_clip
-
-    if args.species and args.label == "bonafide":
-        raise InputError("--species is for attacks, and the label is bonafide")
-    pipeline, species = open_verifier(args).pipeline, (args.species or "attack") if args.label == "attack" else ""
-    progress(f"recording {args.seconds:g} seconds from the first face")
-    path, frames = record_clip(pipeline, args.source, args.output, args.subject, species, args.seconds)
-    report(args, {"path": str(path), "frames": frames}, f"wrote {path}: {frames} frames")
     return DONE

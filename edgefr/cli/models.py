@@ -1,8 +1,13 @@
-"""`models`."""
+"""`models` and `wrap`."""
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, given, report
+from edgefr.errors import InputError
+
+_ALIKE = 0.6  # with the wrong scaling, an embedder gives every face nearly the same embedding
 
 
 def add_commands(commands: Commands) -> None:
@@ -11,11 +16,20 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help="default: list every model, or pull the pack's")
     parser.add_argument("--to", metavar="DIR", help="with pull: also copy the files here, for use with --models")
 
+    parser = add_command(commands, "wrap", wrap)
+    parser.add_argument("file", type=Path, metavar="MODEL.onnx", help="takes aligned crops, channels first")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
+    parser.add_argument("--colour", choices=("rgb", "bgr"), default="rgb", help="default: rgb")
+    for name in ("mean", "std"):
+        parser.add_argument(
+            f"--{name}", type=float, nargs="+", default=[127.5], help="1 or 3 grey levels; default: 127.5"
+        )
+    parser.add_argument("--size", type=int, default=112, help="of its crops; default: 112")
+    parser.add_argument("--licence", default="unstated")
+
 
 def models(args: Arguments) -> int:
     """List the models with their licences, or download them."""
-    from pathlib import Path
-
     from edgefr.files import write_file
     from edgefr.models.manifest import builtin_names, load_model
     from edgefr.models.pack import load_pack
@@ -42,4 +56,32 @@ def models(args: Arguments) -> int:
         state = path or ("not downloaded" if manifest.url else f"not found: put {manifest.file} in --models")
         lines.append(f"{'*' if used else ' '} {manifest.name:16} {manifest.role:9} {manifest.licence:11} {state}")
     report(args, {"pack": pack.name, "models": rows}, *lines, f"* in the pack {pack.name}")
+    return DONE
+
+
+def wrap(args: Arguments) -> int:
+    """Write a manifest for your own ONNX embedder. The defaults are InsightFace's: RGB, (x - 127.5) / 127.5."""
+    import tempfile
+
+    from edgefr.cli.common import open_verifier
+    from edgefr.demo import HOLDER, STRANGER
+    from edgefr.models.manifest import Crop, Input, write_model
+    from edgefr.models.wrap import wrap_embedder
+
+    if {len(args.mean), len(args.std)} - {1, 3}:
+        raise InputError("expected 1 or 3 values for each of --mean and --std")
+    mean, std = (tuple(values * (3 // len(values))) for values in (args.mean, args.std))
+    spec = Input(None, args.colour, mean, std, Crop("aligned", args.size))
+    manifest, data = wrap_embedder(args.file, args.output.resolve().name, spec, args.licence)
+    with tempfile.TemporaryDirectory() as args.embedder:
+        write_model(Path(args.embedder), manifest, data)
+        score = open_verifier(args).compare(HOLDER, STRANGER).score
+    if score > _ALIKE:
+        raise InputError(f"two different people score {score:.2f} with it: check --mean, --std and --colour")
+    write_model(args.output, manifest, data)
+    lines = [
+        f"wrote {args.output}; two different people score {score:.2f}",
+        "it decides once `edgefr calibrate` has run",
+    ]
+    report(args, {"folder": str(args.output), "sha256": manifest.sha256, "impostor_score": score}, *lines)
     return DONE

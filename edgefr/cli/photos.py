@@ -11,6 +11,7 @@ from edgefr.cli.common import (
     Commands,
     add_band_options,
     add_command,
+    check_plots,
     open_verifier,
     report,
 )
@@ -25,6 +26,9 @@ def add_commands(commands: Commands) -> None:
         parser.add_argument("second", metavar="B", help="a photo or a saved reference")
         parser.add_argument("--aligned", action="store_true", help="take both images as finished 112x112 crops")
     add_band_options(explaining)
+    explaining.add_argument(
+        "--where", type=int, nargs="?", const=3, default=0, metavar="N", help="map where the top N bands matter (3)"
+    )
     explaining.add_argument("--plot", metavar="FILE", help="write a picture: PNG, JPEG, SVG or PDF")
 
     parser = add_command(commands, "enroll", enroll)
@@ -37,13 +41,15 @@ def compare(args: Arguments) -> int:
     """Compare the faces in two photos, with no attack check."""
     result = open_verifier(args).compare(args.first, args.second, aligned=args.aligned)
     verdict = {True: "match", False: "no match", None: "no verdict"}[result.match]
-    report(args, result.to_dict(), f"{verdict}: {score_text('score', result.score, result.threshold)}")
+    report(args, result.to_dict(), f"{verdict}: {score_text('score', result.score, result.threshold, result.fmr)}")
     return DONE if result.match else OTHER_VERDICT
 
 
 def explain(args: Arguments) -> int:
     """Show each frequency band's influence on the match score."""
-    result = open_verifier(args).explain(args.first, args.second, args.band, args.norm, aligned=args.aligned)
+    check_plots(args.plot)
+    verifier = open_verifier(args)
+    result = verifier.explain(args.first, args.second, args.band, args.norm, aligned=args.aligned, where=args.where)
     if args.plot:
         result.plot(args.plot)
     report(args, result.to_dict(), *explanation_lines(result))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,8 +10,9 @@ if TYPE_CHECKING:
     from edgefr.explain.influence import Explanation
 
 
-def score_text(name: str, score: float, threshold: float | None) -> str:
-    return f"{name} {score:.3f} ({'not calibrated' if threshold is None else f'threshold {threshold:.3g}'})"
+def score_text(name: str, score: float, threshold: float | None, fmr: float | None = None) -> str:
+    text = f"{name} {score:.3f} ({'not calibrated' if threshold is None else f'threshold {threshold:.3g}'})"
+    return text if fmr is None else f"{text}, FMR {100 * fmr:.3g}%"
 
 
 def explanation_lines(explanation: Explanation) -> list[str]:
@@ -20,15 +22,24 @@ def explanation_lines(explanation: Explanation) -> list[str]:
         + "#" * round(30 * band.absolute / top)
         for band in explanation.bands
     ]
-    return [explanation.summary, f"{'cycles':>9} {'delta':>8} {'absolute':>9} {'directed':>9}", *map(str.rstrip, rows)]
+    return [
+        explanation.summary,
+        *explanation.notes,
+        f"{'cycles':>9} {'delta':>8} {'absolute':>9} {'directed':>9}",
+        *map(str.rstrip, rows),
+    ]
 
 
 def decision_lines(decision: Decision) -> list[str]:
     reasons = ", ".join(reason.replace("_", " ") for reason in decision.reasons)
     lines = [f"{decision.outcome}: {reasons or 'bona fide, and the same person'}"]
     if decision.match_score is not None:
-        lines.append(score_text("match score", decision.match_score, decision.match_threshold))
+        lines.append(score_text("match score", decision.match_score, decision.match_threshold, decision.fmr))
     if decision.attack_score is not None:
         lines.append(score_text("attack score", decision.attack_score, decision.attack_threshold))
     lines.append(f"{decision.frames_used} of {decision.frames_seen} frames used")
     return lines + (explanation_lines(decision.explanation) if decision.explanation else [])
+
+
+def with_interval(value: float, interval: Sequence[float]) -> str:
+    return f"{value:.2%} ({interval[0]:.2%} to {interval[1]:.2%})"

@@ -42,6 +42,10 @@ class Curve:
         index = int(np.argmax(self.alarms <= limit))
         return float(self.thresholds[index]), float(self.misses[index])
 
+    def lowest_threshold(self, limit: float) -> float:
+        """Just over the highest score that must not alarm. `at_alarms` may be a positive's score, far above it."""
+        return float(np.nextafter(self.thresholds[max(int(np.argmax(self.alarms <= limit)) - 1, 0)], np.inf))
+
     def at_misses(self, limit: float) -> tuple[float, float]:
         """The highest threshold whose miss rate is at most `limit`, and its alarm rate."""
         index = int(np.flatnonzero(self.misses <= limit)[-1])
@@ -59,3 +63,13 @@ def wilson(rate: float, trials: float) -> tuple[float, float]:
     spread = _Z * math.sqrt(rate * (1 - rate) / trials + (_Z / (2 * trials)) ** 2)
     centre, scale = rate + _Z**2 / (2 * trials), 1 + _Z**2 / trials
     return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
+
+
+def trials_needed(target: float) -> int:
+    """The fewest trials whose interval can end under `target`, with no error among them."""
+    return math.ceil(_Z**2 * (1 - target) / target)
+
+
+def allowed_rate(target: float, trials: float) -> float:
+    """The highest observed rate whose interval ends at `target`."""
+    return max(0.0, target - _Z * math.sqrt(target * (1 - target) / trials))

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from edgefr.files import PathLike
+from edgefr.models.manifest import Typical
 from edgefr.ops.bands import Bands
 from edgefr.results import Result
 
@@ -23,6 +24,16 @@ class Band(Result):
     delta: float  # the score without the band, less the score with it
     absolute: float  # |delta| / total
     directed: float  # delta / total
+    typical: tuple[float, float] | None = None  # the range of `absolute` in nine of ten genuine pairs
+
+
+@dataclass(frozen=True)
+class Region(Result):
+    """Where one band matters."""
+
+    low: float
+    high: float
+    deltas: tuple[tuple[float, ...], ...]  # row by row: the change of score when it is removed inside that window
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class Explanation(Result):
     bands: tuple[Band, ...]
     pack: str
     backend: str
+    fmr: float | None = None  # the false match rate at a match score, for a pack from `edgefr calibrate`
+    notes: tuple[str, ...] = ()  # what is unusual about this pair
+    regions: tuple[Region, ...] = ()
     reference: np.ndarray | None = field(default=None, repr=False, compare=False)  # aligned BGR crops
     probe: np.ndarray | None = field(default=None, repr=False, compare=False)
     # For an attack, by the first LMFD model: 14×14 attack scores, the BGR crop they cover, and its four components.
@@ -51,40 +65,13 @@ class Explanation(Result):
         plot_explanation(self, path)
 
 
-def influences(scores: np.ndarray, bands: Bands) -> tuple[tuple[Band, ...], float]:
+def influences(scores: np.ndarray, bands: Bands, typical: Typical | None = None) -> tuple[tuple[Band, ...], float]:
     """`scores` is the unmasked score, then the score without each band. Returns the bands and Σ|delta|."""
     deltas = scores[1:] - scores[0]
     total = float(np.abs(deltas).sum())
     shares = deltas / total if np.abs(deltas).max() > _NOISE else np.zeros_like(deltas)
+    ranges = typical.ranges if typical and len(typical.ranges) == len(deltas) else (None,) * len(deltas)
     return tuple(
-        Band(bands.edge(index), bands.edge(index + 1), delta, abs(share), share)
+        Band(bands.edge(index), bands.edge(index + 1), delta, abs(share), share, ranges[index])
         for index, (delta, share) in enumerate(zip(deltas.tolist(), shares.tolist(), strict=True))
     ), total
-
-
-def detail_name(band: Band) -> str:
-    middle = (band.low + band.high) / 2
-    if middle <= 8:
-        return "overall shape and shading"
-    return "the main features" if middle <= 24 else "fine detail" if middle <= 48 else "the finest texture"
-
-
-def summarise(kind: Kind, score: float, threshold: float | None, bands: tuple[Band, ...]) -> str:
-    """One sentence for an officer."""
-    if threshold is None:
-        verdict = f"The {kind} score is {score:.2f}, with no calibrated threshold"
-    else:
-        over, under = {
-            "match": ("The faces match", "The faces do not match"),
-            "attack": ("This looks like a photo or a screen", "This looks like a live face"),
-        }[kind]
-        verdict = f"{over if score >= threshold else under} (score {score:.2f}, threshold {threshold:.2f})"
-    top = max(bands, key=lambda band: band.absolute)
-    if top.absolute == 0:
-        return f"{verdict}, and no single band changes that."
-    towards = {"match": ("more alike", "less alike"), "attack": ("more suspect", "less suspect")}[kind][top.delta > 0]
-    subject = "them" if kind == "match" else "it"
-    return (
-        f"{verdict}; the strongest influence ({top.absolute:.0%}) is {detail_name(top)}, "
-        f"{top.low:g} to {top.high:g} cycles, making {subject} look {towards}."
-    )

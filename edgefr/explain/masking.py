@@ -8,8 +8,9 @@ import numpy as np
 
 from edgefr.embed import similarity
 from edgefr.errors import InputError
-from edgefr.explain.influence import Explanation, Kind, influences, summarise
-from edgefr.models.manifest import MAP_SIDE
+from edgefr.explain.influence import Explanation, Kind, influences
+from edgefr.explain.words import notes, summarise
+from edgefr.models.manifest import MAP_SIDE, Typical
 from edgefr.ops.bands import Bands
 from edgefr.pad import attack_scores
 from edgefr.pipeline import Pipeline
@@ -78,10 +79,25 @@ def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
     return {}
 
 
-def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **pictures: Any) -> Explanation:
-    threshold = pipeline.pack.match_threshold if kind == "match" else pipeline.pack.attack_threshold
-    score, (rows, total) = float(scores[0]), influences(scores, bands)
+def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **more: Any) -> Explanation:
+    pack = pipeline.pack
+    if kind == "attack":
+        return assemble(kind, scores, bands, pack.attack_threshold, None, pipeline.labels, **more)
+    typical, fmr = pack.typical(bands.width, bands.norm), pack.fmr(float(scores[0]))
+    return assemble(kind, scores, bands, pack.match_threshold, typical, pipeline.labels, fmr=fmr, **more)
+
+
+def assemble(
+    kind: Kind,
+    scores: np.ndarray,
+    bands: Bands,
+    threshold: float | None,
+    typical: Typical | None,
+    labels: tuple[str, str],
+    **more: Any,
+) -> Explanation:
+    score, (rows, total) = float(scores[0]), influences(scores, bands, typical)
+    if kind == "match":
+        more["notes"] = notes(rows, more["reference"], more["probe"])
     summary = summarise(kind, score, threshold, rows)
-    return Explanation(
-        kind, score, threshold, summary, bands.width, bands.norm, total, rows, *pipeline.labels, **pictures
-    )
+    return Explanation(kind, score, threshold, summary, bands.width, bands.norm, total, rows, *labels, **more)

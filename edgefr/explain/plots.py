@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_rgb
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
@@ -25,14 +26,15 @@ _LEGENDS = {
 
 
 def plot_explanation(explanation: Explanation, path: PathLike) -> None:
-    mapped = explanation.pixel_map is not None
-    figure = new_figure(10, 8.3 if mapped else 6)
-    figure.suptitle(textwrap.fill(explanation.summary, 100), x=0.015, ha="left", fontsize=13, color=INK)
+    strip = _insight if explanation.pixel_map else _regions if explanation.regions else None
+    text = "\n".join(textwrap.fill(line, 100) for line in (explanation.summary, *explanation.notes))
+    figure = new_figure(10, (8.3 if strip else 6) + 0.25 * len(explanation.notes))
+    figure.suptitle(text, x=0.015, ha="left", fontsize=13, color=INK)
     top: FigureBase = figure
-    if mapped:
+    if strip:
         rows = figure.add_gridspec(2, 1, height_ratios=[5.5, 2.3])
-        top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
-        _insight(bottom, explanation)
+        top = figure.add_subfigure(rows[0])
+        strip(figure.add_subfigure(rows[1]), explanation)
     panels = top.subplot_mosaic([["reference", "absolute"], ["probe", "directed"]], width_ratios=[1, 3])
     _face(panels["reference"], explanation.reference, "Reference")
     _face(panels["probe"], explanation.probe, "Presented")
@@ -67,11 +69,31 @@ def _insight(figure: FigureBase, explanation: Explanation) -> None:
             _face(axes, stretched.clip(0, 1), f"{FILTER_NAMES[index]} frequencies")
 
 
+def _regions(figure: FigureBase, explanation: Explanation) -> None:
+    assert explanation.probe is not None
+    limit = np.abs([region.deltas for region in explanation.regions]).max() or 1
+    colours = LinearSegmentedColormap.from_list("", [(*to_rgb(BLUE), 0.9), (1, 1, 1, 0), (*to_rgb(ORANGE), 0.9)])
+    grey = explanation.probe.mean(axis=2, keepdims=True).repeat(3, axis=2) / 400 + 0.3
+    panels = figure.subplots(1, len(explanation.regions), squeeze=False)[0]
+    for axes, region in zip(panels, explanation.regions, strict=True):
+        _face(axes, grey, f"Where {region.low:g}–{region.high:g} matters")
+        extent = axes.images[0].get_extent()
+        image = axes.imshow(region.deltas, colours, vmin=-limit, vmax=limit, extent=extent, interpolation="bicubic")
+    figure.colorbar(image, ax=panels, ticks=[-limit, limit]).set_ticklabels(["more alike", "less alike"])
+
+
 def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:
     bands, legend = explanation.bands, _LEGENDS[explanation.kind]
     middles, width = [(band.low + band.high) / 2 for band in bands], 0.88 * explanation.width
     absolute.bar(middles, [band.absolute for band in bands], width, color=GREY)
     directed.bar(middles, [band.directed for band in bands], width, color=[legend[band.delta > 0][1] for band in bands])
+    if ranges := [band.typical for band in bands if band.typical]:
+        low, high = np.transpose(ranges)
+        label = "nine in ten genuine pairs"
+        absolute.errorbar(
+            middles, low, [0 * low, high - low], fmt="none", color=INK, capsize=4, linewidth=1, label=label
+        )
+        absolute.legend(frameon=False)
     tidy(absolute, f"How much each band matters to the {explanation.kind} score")
     tidy(directed, "Which way the score moves when the band is removed")
     directed.axhline(0, color=INK, linewidth=0.8)

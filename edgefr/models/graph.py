@@ -31,6 +31,7 @@ class Graph:
     nodes: list[Node]
     weights: dict[str, np.ndarray]
     opset: int
+    ends: tuple[str, str]  # the file's first input and first output
 
     @classmethod
     def parse(cls, data: bytes) -> Graph:
@@ -48,7 +49,8 @@ class Graph:
             raise ValueError("its weights are in another file, which the manifest's hash does not cover")
         weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         opset = max(item.version for item in model.opset_import if item.domain in ("", "ai.onnx"))
-        return cls(nodes, weights, opset)
+        first = next((value.name for value in model.graph.input if value.name not in weights), "")
+        return cls(nodes, weights, opset, (first, model.graph.output[0].name))
 
     def serialize(self) -> bytes:
         """The batch, height and width are left free."""

@@ -23,6 +23,7 @@ Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Threshold = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Level = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 T = TypeVar("T")
 
 
@@ -38,7 +39,7 @@ class Crop(Record, frozen=True):
 
 
 class Input(Record, frozen=True):
-    tensor: str  # may lie inside the graph, after the graph's own scaling
+    tensor: str | None  # may lie inside the graph, after the graph's own scaling; null for its first input
     colour: Literal["rgb", "bgr"]
     mean: tuple[Level, Level, Level]  # value = (grey level − mean) / std, in the model's colour order
     std: tuple[Positive, Positive, Positive]
@@ -46,7 +47,8 @@ class Input(Record, frozen=True):
 
 
 class Output(Record, frozen=True):
-    tensor: str | tuple[tuple[str, ...], ...]  # a detector: (cls, obj, bbox, kps) for strides 8, 16 and 32
+    # A detector's is a table: (cls, obj, bbox, kps) for strides 8, 16 and 32. null for the graph's first output.
+    tensor: str | tuple[tuple[str, ...], ...] | None
     width: Annotated[int, Meta(ge=1, le=16384)]  # values for each face, or for each of a detector's cells
     bona_fide: Annotated[int, Meta(ge=0)] = 0  # PAD: that class's index; a single value is its logit
 
@@ -59,6 +61,14 @@ class Insight(Record, frozen=True):
     feature_width: Annotated[int, Meta(ge=1, le=16384)]
     components: str | None = None  # (n, 12, size, size): the input through each of the four filters
     filters: str | None = None  # (4, size, size), a constant
+
+
+class Typical(Record, frozen=True):
+    """For one set of bands, the 5th and 95th percentiles of `absolute` over genuine pairs."""
+
+    width: float
+    norm: str
+    ranges: tuple[tuple[Share, Share], ...]
 
 
 class Manifest(Record, frozen=True):
@@ -74,6 +84,7 @@ class Manifest(Record, frozen=True):
     url: Annotated[str, Meta(pattern="^https?://")] | None = None
     threshold: Threshold | None = None  # for this model used alone
     insight: Insight | None = None
+    typical: tuple[Typical, ...] = ()
 
     def __post_init__(self) -> None:
         crop = self.input.crop
@@ -118,6 +129,12 @@ def read_record(path: Path, kind: type[T]) -> T:
 
 def write_record(path: Path, record: Record) -> None:
     write_file(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+
+
+def write_model(folder: Path, manifest: Manifest, data: bytes) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_file(folder / manifest.file, data)
+    write_record(folder / "manifest.json", manifest)
 
 
 def builtin_names(file_name: str) -> list[str]:

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta
+import numpy as np
+from msgspec import Meta, field
 
 from edgefr.errors import ModelError
 from edgefr.files import PathLike
-from edgefr.models.manifest import Model, Record, Sha256, Threshold, find_record, load_model, read_record
-from edgefr.models.store import models_folder
+from edgefr.models.manifest import (
+    BUILTIN,
+    FORMAT,
+    Model,
+    Record,
+    Sha256,
+    Share,
+    Threshold,
+    Typical,
+    find_record,
+    load_model,
+    read_record,
+    write_model,
+    write_record,
+)
+from edgefr.models.store import models_folder, read_model
 
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
 
@@ -19,6 +35,17 @@ PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
 class Calibration(Record, frozen=True):
     threshold: Threshold
     sha256: tuple[Sha256, ...]  # of the files that it was set for
+    # The rest comes from `edgefr calibrate`.
+    rates: dict[str, tuple[Share, Share, Share]] = field(
+        default_factory=dict
+    )  # at the threshold: each rate and its 95% interval
+    data: str = ""  # how much it was set on
+    curve: tuple[tuple[float, Annotated[float, Meta(gt=0, le=1)]], ...] = ()  # (score, FMR), by rising score
+    typical: tuple[Typical, ...] = ()
+
+    def __post_init__(self) -> None:
+        if list(self.curve) != sorted(self.curve, key=lambda point: point[0]):
+            raise ValueError("the curve's scores must rise")
 
     def fits(self, models: Sequence[Model]) -> bool:
         return sorted(self.sha256) == sorted(model.manifest.sha256 for model in models)
@@ -50,6 +77,18 @@ class Pack:
     @property
     def models(self) -> tuple[Model, ...]:
         return (self.detector, self.embedder, *self.pad)
+
+    def fmr(self, score: float | None) -> float | None:
+        """The share of the calibration's impostor pairs that score this high. Past them all, the least it can show."""
+        if score is None or self.match is None or not self.match.curve:
+            return None
+        scores, rates = np.transpose(self.match.curve)
+        return float(np.exp(np.interp(score, scores, np.log(rates))))
+
+    def typical(self, width: float, norm: str) -> Typical | None:
+        """The site's own, or else the embedder's."""
+        known = (self.match.typical if self.match else ()) + self.embedder.manifest.typical
+        return next((item for item in known if (item.width, item.norm) == (width, norm)), None)
 
     @property
     def match_threshold(self) -> float | None:
@@ -104,3 +143,20 @@ def _calibration(of_pack: Calibration | None, models: Sequence[Model]) -> Calibr
     if len(models) == 1 and manifest.threshold is not None:
         return Calibration(manifest.threshold, (manifest.sha256,))
     return None
+
+
+def save_pack(pack: Pack, folder: Path) -> None:
+    """A folder that stands alone: built-in models by name, and copies of the others."""
+
+    def entry(model: Model) -> str:
+        manifest = model.manifest
+        if model.folders[0].parent == BUILTIN.absolute():
+            return model.folders[0].name
+        name = f"{manifest.role}-{manifest.sha256[:12]}"
+        write_model(folder / name, manifest, read_model(model))
+        return name
+
+    folder.mkdir(parents=True, exist_ok=True)
+    names = entry(pack.detector), entry(pack.embedder), tuple(map(entry, pack.pad))
+    record = PackFile(FORMAT, folder.resolve().name, *names, pack.match, pack.attack, pack.refer_margin)
+    write_record(folder / "pack.json", record)

@@ -13,21 +13,22 @@ from edgefr.models.manifest import INPUT, OUTPUT, Manifest
 
 def prepare(data: bytes, manifest: Manifest) -> Graph:
     """One input, one output, constant float weights and a free batch axis."""
-    tensor = manifest.output.tensor
     try:
-        return _prepare(data, manifest.input.tensor, [[tensor]] if isinstance(tensor, str) else tensor)
+        return _prepare(data, manifest.input.tensor, manifest.output.tensor)
     except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
         raise ModelError(f"cannot use {manifest.file}: {error}") from error
 
 
 def read_constant(data: bytes, tensor: str) -> np.ndarray:
     """A tensor that does not depend on the input."""
-    return _prepare(data, INPUT, [[tensor]]).weights[OUTPUT]
+    return _prepare(data, INPUT, tensor).weights[OUTPUT]
 
 
-def _prepare(data: bytes, input_name: str, outputs: Sequence[Sequence[str]]) -> Graph:
-    """`outputs` are joined along the last axis within a row, and along axis 1 between rows."""
+def _prepare(data: bytes, input_name: str | None, tensor: str | Sequence[Sequence[str]] | None) -> Graph:
+    """A table of tensors is joined along the last axis within a row, and along axis 1 between rows."""
     graph = Graph.parse(data)
+    input_name, tensor = input_name or graph.ends[0], tensor or graph.ends[1]
+    outputs = [[tensor]] if isinstance(tensor, str) else tensor
     rows = [f"{OUTPUT}/{index}" for index in range(len(outputs))]
     for row, names in zip(rows, outputs, strict=True):
         graph.nodes.append(_join(names, row, axis=-1))

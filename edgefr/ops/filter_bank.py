@@ -60,6 +60,11 @@ class FilterBank:
         self._device.upload(buffer)
         return buffer
 
+    def mask(self, crops: np.ndarray) -> None:
+        self.images.host[...] = crops
+        self._device.upload(self.images)
+        self.enqueue()
+
     def enqueue(self) -> None:
         if self._fused and isinstance(self._device, Cuda):
             self._device.launch_mask_bands(self._size, (3, self.slots, self.images.shape[0]), self._parameters)
