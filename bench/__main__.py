@@ -13,9 +13,10 @@ from pathlib import Path
 
 from bench.inputs import Setup
 from bench.timing import HEADER, line
-from edgefr.backends.choose import gpu_problem
+from edgefr.backends.choose import BACKENDS, backend_problem, gpu_problem
+from edgefr.ops.cuda import gpu_identity
 
-NAMES = ("frames", "explanations", "masking", "commands")
+NAMES = ("frames", "explanations", "masking", "lmfd", "ir100", "commands")
 _PACKAGES = ("onnxruntime", "opencv", "numpy", "torch", "cupy", "tensorrt")
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -23,19 +24,24 @@ parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAM
 parser.add_argument("--source", help="a video or a folder of frames; default: the demo's simulated camera")
 parser.add_argument("--seconds", type=float, default=4, help="for each side of each row; default: 4")
 parser.add_argument("--device", choices=("cpu", "cuda"), help="default: both, where there is a GPU")
+parser.add_argument("--backend", action="append", help="may be repeated; default: every one that is installed")
 parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
 args = parser.parse_args()
 if unknown := set(args.names) - set(NAMES):
     parser.error(f"no benchmark is called {unknown.pop()}")
-problem = gpu_problem()
-if args.device == "cuda" and problem:
-    parser.error(problem)
-
-setup = Setup(args.seconds, args.source, (args.device,) if args.device else ("cpu",) if problem else ("cpu", "cuda"))
+# Every backend that is installed, but for compiling on the CPU, which has to be asked for.
+wanted = [(device, name) for device in ("cpu", "cuda") for name in BACKENDS[device] if args.device in (None, device)]
+wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item != ("cpu", "torch-compiled"))]
+setup, problem = (
+    Setup(args.seconds, args.source, tuple(item for item in wanted if not backend_problem(*item))),
+    gpu_problem(),
+)
+if not setup.backends:
+    parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
 machine = {"machine": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
 machine |= {item.name: item.version for item in metadata.distributions() if item.name.startswith(_PACKAGES)}
 if not problem:
-    machine["gpu"] = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(0)["name"].decode()
+    machine["gpu"] = gpu_identity()
 print(", ".join(f"{key} {value}" for key, value in machine.items()))
 print(f"No GPU rows: {problem}\n" if problem else "", HEADER, sep="\n")
 rows = []

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 import edgefr
-from edgefr.backends.choose import BACKENDS, open_backend
 from edgefr.demo import HOLDER, simulated_camera
 from edgefr.images import load_image
 from edgefr.sources import read_frames
@@ -20,7 +19,7 @@ from edgefr.sources import read_frames
 class Setup:
     seconds: float  # for each side of each row
     source: str | None  # of frames; the demo's simulated camera if none
-    devices: tuple[str, ...]
+    backends: tuple[tuple[str, str], ...]  # each with its device
 
     def frames(self, width: int = 640, height: int = 480) -> list[np.ndarray]:
         if self.source is None:
@@ -29,15 +28,13 @@ class Setup:
             pictures = (frame for frame, _ in read_frames(self.source))
         return [_fitted(picture, width, height) for picture in itertools.islice(pictures, 20)]
 
-    def verifiers(self, **options: str) -> Iterator[edgefr.Verifier]:
-        """The CPU's default backend, and every GPU backend that is installed."""
-        for device in self.devices:
-            for backend in BACKENDS[device][: 1 if device == "cpu" else None]:
-                try:
-                    open_backend(device, backend)
-                except edgefr.DeviceError:
-                    continue
-                yield edgefr.Verifier(device, backend=backend, **options)
+    def verifiers(self, **options: object) -> Iterator[edgefr.Verifier]:
+        for device, backend in self.backends:
+            yield edgefr.Verifier(device, backend=backend, **options)
+
+    @property
+    def devices(self) -> set[str]:
+        return {device for device, _ in self.backends}
 
 
 def _fitted(picture: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A live source: a camera index, an RTSP address or a GStreamer pipeline."""
+"""A live source: a camera index, `csi[:N]` on a Jetson, an RTSP address or a GStreamer pipeline."""
 
 from __future__ import annotations
 
@@ -13,6 +13,16 @@ import numpy as np
 from edgefr.errors import CameraError
 
 _RETRY_SECONDS = 0.5
+
+
+def csi_pipeline(sensor: int) -> str:
+    """A CSI camera on a Jetson Orin, at 1280×720 and 30 frames a second."""
+    return (
+        f"nvarguscamerasrc sensor-id={sensor}"
+        " ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1,format=NV12"
+        " ! nvvidconv ! video/x-raw,format=BGRx ! videoconvert ! video/x-raw,format=BGR"
+        " ! appsink drop=true max-buffers=1 sync=false"
+    )
 
 
 def redacted(source: int | str) -> str:
@@ -68,6 +78,8 @@ class Camera:
         """A camera that gives no frame for `timeout` seconds raises `CameraError`, and keeps reconnecting."""
         self.name = f"camera {redacted(source)}"
         self._timeout = timeout
+        if preset := re.fullmatch(r"csi(?::([0-9]))?", str(source)):
+            source = csi_pipeline(int(preset[1] or 0))
         self._reader = _Reader(source, timeout)
         if not self._reader.capture.isOpened():
             raise CameraError(f"cannot open {self.name}")

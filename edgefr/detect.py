@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgefr.backends.base import Backend
+from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, Backend
 from edgefr.errors import DeviceError
 from edgefr.models.manifest import Model
 from edgefr.ops import sampling
@@ -16,7 +16,6 @@ from edgefr.ops.decoding import ChooseFace
 from edgefr.ops.device import Buffer
 from edgefr.results import Face
 
-FRAME_SIDE = 320
 SIMILAR_SIZE = 0.6  # in a frame, a face this wide against another is of similar size
 PHOTO_SIMILAR_SIZE = 0.75  # higher, so that a passport's ghost portrait is never the main one
 _ALL_TAPS = 2**20
@@ -48,7 +47,7 @@ def _centred(centre: tuple[float, float], side: int, scale: float, large: float)
 def photo_views(width: int, height: int) -> Iterator[View]:
     """Views to try in turn: the usual one, one for a face that fills the photo, then finer ones."""
     longest = max(width, height)
-    for side, filled in ((320, 256), (320, 128), (640, 640), (1280, 1280)):
+    for side, filled in ((320, 256), (320, 128), (640, 640), (LARGEST_SIDE, LARGEST_SIDE)):
         if filled <= 2 * longest or side == 320:
             yield _centred((width / 2, height / 2), side, longest / filled, PHOTO_SIMILAR_SIZE)
 

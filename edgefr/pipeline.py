@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edgefr import _native, detect, quality
-from edgefr.backends.base import Backend
+from edgefr.backends.base import FRAME_SIDE, Backend
 from edgefr.crops import CropBatch, FaceBranch, MakeVariants, Variants
 from edgefr.detect import Detector, View
 from edgefr.embed import similarity, unit
@@ -33,7 +33,10 @@ class Pipeline:
 
     def __init__(self, pack: Pack, backend: Backend) -> None:
         self.pack, self.backend, self._device = pack, backend, backend.device
-        self.labels: tuple[str, str] = (pack.name, f"{backend.name} ({backend.device.name})")  # every result names both
+        self.labels: tuple[str, str] = (
+            pack.name,
+            f"{backend.name} ({backend.device.name}{', fp16' * backend.half})",
+        )  # every result names both
         self._lock = threading.RLock()
         self._detectors: dict[tuple[int, int], Detector] = {}
         self._plans: dict[tuple[tuple[int, int] | None, tuple[Work, ...]], Work] = {}
@@ -43,7 +46,7 @@ class Pipeline:
             self._face = self._device.buffer((), _native.layouts["face"], mirrored=True)
             self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face)
             self._pads = [FaceBranch(backend, model, self._scene, self._face) for model in pack.pad]
-            self._detector((detect.FRAME_SIDE, detect.FRAME_SIDE))  # a missing model fails here, not at a gate
+            self._detector((FRAME_SIDE, FRAME_SIDE))  # a missing model fails here, not at a gate
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

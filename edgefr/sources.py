@@ -50,7 +50,7 @@ def _named(name: str) -> Frames:
         yield from read_video(Path(name))
     elif match := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", name):
         yield from _live(int(match[1]))
-    elif re.match(r"(?i)(rtsps?|https?)://", name) or "!" in name.split():
+    elif re.match(r"(?i)(rtsps?|https?)://|csi(:[0-9])?$", name) or "!" in name.split():
         yield from _live(name)
     else:
         from edgefr.camera import redacted

@@ -46,9 +46,10 @@ class Verifier:
         embedder: PathLike | None = None,
         pad: PathLike | Sequence[PathLike] | None = None,
         threads: int | None = None,
+        precision: str = "auto",
     ) -> None:
         self.pack = load_pack(pack, embedder=embedder, pad=pad, models=models)
-        self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads))
+        self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads, precision))
         self.backend = self.pipeline.labels[1]
         if self.pipeline.backend.device.name != "cpu":
             check_agreement(self.pipeline, Pipeline(self.pack, open_backend("cpu", threads=threads)))

@@ -12,7 +12,6 @@ from edgefr.backends import choose
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
 from edgefr.ops.bands import Bands
-from edgefr.ops.device import Host
 from edgefr.pipeline import Pipeline
 from edgefr.probe import check_agreement, probe_frame
 from edgefr.sources import read_frames
@@ -22,13 +21,11 @@ GPU = [pytest.param(("cuda", name), marks=pytest.mark.gpu, id=f"gpu-{name}") for
 
 
 def opened(which):
-    if which[1].startswith("torch"):
-        pytest.importorskip("torch")
-    if which[0] == "half":
-        from edgefr.backends.torch_backend import TorchBackend
-
-        return TorchBackend(Host(), half=True)
-    return choose.open_backend(*which)
+    """`half` is the GPU's precision on the CPU."""
+    place, name = ("cpu", which[1]) if which[0] == "half" else which
+    if problem := choose.backend_problem(place, name):
+        pytest.skip(problem)
+    return choose.open_backend(place, name, precision="fp16" if which[0] == "half" else "auto")
 
 
 def awkward_network():
@@ -65,7 +62,7 @@ def awkward_network():
     return toys.onnx_bytes(nodes, weights, [1, 3, 16, 16], ["y"])
 
 
-@pytest.mark.parametrize("which", [("cpu", "onnxruntime"), ("cpu", "torch"), *GPU], ids=str)
+@pytest.mark.parametrize("which", [("cpu", "onnxruntime"), ("cpu", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
 def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, toy_pack, tmp_path):
     toys.write_model(tmp_path, "embedder", awkward_network(), width=8, crop={"rule": "aligned", "size": 16})
     crops = np.random.default_rng(1).integers(0, 256, (7, 16, 16, 3), np.uint8)
@@ -77,7 +74,9 @@ def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, t
     assert np.abs(found - wanted).max() < (1e-5 if which[0] == "cpu" else 5e-3) * np.abs(wanted).max()
 
 
-@pytest.mark.parametrize("which", [("cpu", "torch"), ("half", "torch"), *GPU], ids=str)
+@pytest.mark.parametrize(
+    "which", [("cpu", "torch"), ("cpu", "opencv"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str
+)
 def test_toy_frames_of_changing_sizes_agree(which, toy):
     pipeline = Pipeline(toy.pack, opened(which))
     for picture in (toys.frame(), toys.frame(2, True)[:360].copy(), toys.frame(centres=[]), toys.frame(3)):
@@ -89,7 +88,7 @@ def test_toy_frames_of_changing_sizes_agree(which, toy):
             assert np.abs(pipeline.align(picture, "") - toy.enroll(picture).crop.astype(int)).max() <= 1
 
 
-@pytest.mark.parametrize("which", [("half", "torch"), *GPU], ids=str)
+@pytest.mark.parametrize("which", [("cpu", "opencv"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
 def test_real_scores_stay_within_0_005_of_the_cpus(which, real, data):
     pipeline, reference = Pipeline(real.pack, opened(which)), real.enroll(data / "clips" / "0004_reference.jpg")
     check_agreement(pipeline, real.pipeline)

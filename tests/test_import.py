@@ -4,6 +4,7 @@ import json
 import math
 import pathlib
 import zlib
+from importlib.util import find_spec
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,7 @@ import pytest
 from edgefr.models.manifest import load_model
 from edgefr.models.prepare import prepare
 from edgefr.models.store import read_model
+from engines import assert_engines_build
 
 torch = pytest.importorskip("torch")
 
@@ -50,6 +52,8 @@ def imported(export_cli, folder, kind, fixture, extra=None):
     torch.save({f"module.{name}": value for name, value in tensors.items()}, folder / "published.pth")
     status, _, err = export_cli("import", kind, folder / "published.pth", "-o", folder)
     assert status == 0, err
+    if find_spec("tensorrt_rtx"):
+        assert_engines_build(load_model(folder), int8=True)
     inputs = np.float32(z("input", reference["input_shape"]) * np.reshape([1, 3], (2, 1, 1, 1)))
     return reference["expected"], onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"input": inputs})
 

@@ -58,7 +58,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     ("device", "precision"), [("cpu", "bf16"), pytest.param("cuda", "auto", marks=pytest.mark.gpu)]
 )
 def test_mixed_precision_learns(tmp_path, device, precision):
-    assert fitted(tmp_path, device=device, precision=precision, epochs=15, rate=0.02)[1].history[-1]["loss"] < 0.2
+    assert fitted(tmp_path, device=device, amp=precision, epochs=15, rate=0.02)[1].history[-1]["loss"] < 0.2
 
 
 def test_another_runs_checkpoint_is_not_resumed_or_overwritten(tmp_path):

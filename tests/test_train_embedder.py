@@ -1,10 +1,12 @@
 import math
+from importlib.util import find_spec
 
 import pytest
 
 import edgefr
 import toys
 from edgefr.evaluate.pair_lists import read_photos
+from engines import assert_engines_build
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
@@ -61,3 +63,5 @@ def test_training_lowers_the_loss_and_exports_an_uncalibrated_embedder(
     verifiers = [edgefr.Verifier("cpu", pack=toy_pack, embedder=tmp_path / name) for name in ("run", "again")]
     one, other = (verifier.compare(toys.frame(), toys.frame(2)) for verifier in verifiers)
     assert (one.match, one.score) == (None, pytest.approx(other.score))
+    if find_spec("tensorrt_rtx"):
+        assert_engines_build(verifiers[1].pack.embedder, int8=True)

@@ -11,6 +11,8 @@ import edgefr
 import toys
 from edgefr.crops import cut_out
 from edgefr.evaluate.pad_lists import read_presentations
+from edgefr.models.manifest import load_model
+from engines import assert_engines_build
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
@@ -100,6 +102,10 @@ def test_a_trained_model_decides_and_explains_at_the_gate(trained, toy_pack, tmp
     assert (explanation.kind, explanation.components.shape) == ("attack", (4, 128, 128, 3))
     assert np.shape(explanation.to_dict()["pixel_map"]) == (14, 14)
     explanation.plot(tmp_path / "why.png")
+
+
+def test_engines_build_for_it(trained):
+    assert_engines_build(load_model(trained), int8=True)
 
 
 def test_pictures_of_what_it_learnt(cli, trained, toy_pack, pad_list, tmp_path):

@@ -10,6 +10,8 @@ from edgefr.errors import ModelError
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Buffer, Device, Work
 
+FRAME_SIDE, LARGEST_SIDE = 320, 1280  # the detector's long side for a camera frame, and for a photo at most
+
 
 class Runner(Protocol):
     """One network, bound at construction to the addresses of its input and its output.
@@ -23,7 +25,10 @@ class Runner(Protocol):
 
 class Backend(Protocol):
     name: str
-    device: Device
+    half: bool  # whether the networks that tolerate it run in float16
+
+    @property
+    def device(self) -> Device: ...
 
     def input_type(self, model: Model) -> np.dtype:
         """Outputs are always float32."""

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import importlib
+import logging
 import os
+import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 from edgefr.backends.base import Backend
 from edgefr.errors import DeviceError, InputError
-from edgefr.ops.cuda import Cuda
+from edgefr.ops.cuda import Cuda, compute_capability
 from edgefr.ops.device import Host
 
-# In order of preference for each device.
-BACKENDS = {"cuda": ("torch", "torch-compiled"), "cpu": ("onnxruntime", "torch", "torch-compiled")}
-_MODULES = {"onnxruntime": "onnxruntime", "torch": "torch", "torch-compiled": "torch"}
-_INSTALL = {"onnxruntime": "onnxruntime", "torch": "edgefr's `torch` extra"}
+# `auto` takes the first that is installed. Compiling takes minutes at each cold start, so it has to be asked for.
+BACKENDS = {
+    "cuda": ("tensorrt", "tensorrt-rtx", "torch", "onnxruntime", "torch-compiled"),
+    "cpu": ("onnxruntime", "opencv", "torch", "torch-compiled"),
+}
+# Each one's module, and what brings it.
+_NEEDS = {
+    "tensorrt": ("tensorrt", "edgefr's `tensorrt` extra"),
+    "tensorrt-rtx": ("tensorrt_rtx", "edgefr's `tensorrt-rtx` extra"),
+    "torch": ("torch", "edgefr's `torch` extra"),
+    "torch-compiled": ("torch", "edgefr's `torch` extra"),
+    "onnxruntime": ("onnxruntime", "onnxruntime"),
+    "opencv": ("cv2", "OpenCV"),
+}
+_RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
+_ANY_GPU_EXTRA = "edgefr's `tensorrt` or `torch` extra"
 
 
 def default_threads() -> int:
@@ -21,10 +37,14 @@ def default_threads() -> int:
     return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
+def has_gpu_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or any(Path("/dev", name).exists() for name in ("nvidiactl", "nvgpu"))
+
+
 def gpu_problem() -> str | None:
     """Why no CUDA device can be used, if so."""
     if find_spec("cupy") is None:
-        return f"CuPy is not installed: install {_INSTALL['torch']}"
+        return f"CuPy is not installed: install {_ANY_GPU_EXTRA}"
     try:
         import cupy
 
@@ -34,31 +54,79 @@ def gpu_problem() -> str | None:
     return None
 
 
-def open_backend(device: str = "auto", backend: str | None = None, threads: int | None = None) -> Backend:
+def backend_problem(place: str, name: str) -> str | None:
+    """Why this backend cannot run on this device, if so."""
+    module, package = _NEEDS[name]
+    if name not in BACKENDS[place]:
+        return f"the {name} backend does not run there"
+    if find_spec(module) is None:
+        return f"{module} is not installed: install {package}"
+    if place == "cpu":
+        return None
+    if problem := gpu_problem():
+        return problem
+    if name == "tensorrt-rtx" and compute_capability() not in _RTX_CAPABILITIES:
+        return "TensorRT-RTX does not run on this GPU: install edgefr's `tensorrt` extra"
+    if module == "torch" and not importlib.import_module("torch").cuda.is_available():
+        return "this torch cannot use the GPU: install a CUDA build of torch"
+    if (
+        module == "onnxruntime"
+        and "CUDAExecutionProvider" not in importlib.import_module(module).get_available_providers()
+    ):
+        return "this onnxruntime is the CPU's: install onnxruntime-gpu in its place"
+    return None
+
+
+def choose(device: str = "auto", backend: str | None = None) -> tuple[str, str]:
+    """The device and the backend that will be used."""
     if device not in ("auto", *BACKENDS):
         raise InputError(f"expected the device auto, cpu or cuda, got {device!r}")
-    if backend not in (None, "auto", *_MODULES):
-        raise InputError(f"expected one of the backends {', '.join(_MODULES)}, got {backend!r}")
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
-        raise InputError(f"expected from 1 to 1024 threads, got {threads!r}")
-    problem = ""
-    for place in BACKENDS if device == "auto" else [device]:
-        names = [name for name in BACKENDS[place] if backend in (None, "auto", name)]
-        installed = [name for name in names if find_spec(_MODULES[name])]
-        if not names:
-            problem = f"the {backend} backend does not run there"
-        elif not installed:
-            problem = f"{_MODULES[names[0]]} is not installed: install {_INSTALL[_MODULES[names[0]]]}"
-        elif not (problem := (gpu_problem() or "") if place == "cuda" else ""):
-            return _construct(installed[0], place, threads or default_threads())
+    if backend not in (None, "auto", *_NEEDS):
+        raise InputError(f"expected one of the backends {', '.join(_NEEDS)}, got {backend!r}")
+    named, problem = None if backend == "auto" else backend, None
+    places = [place for place in BACKENDS if not named or named in BACKENDS[place]] if device == "auto" else [device]
+    for place in places:
+        for name in [named] if named else BACKENDS[place]:
+            if not (found := backend_problem(place, name)):
+                if problem and place == "cpu" and not named and has_gpu_driver():
+                    logging.getLogger("edgefr").warning("this machine's GPU is not used, because %s", problem)
+                return place, name
+            if named or place == "cpu":
+                problem = found
+        if place == "cuda" and not named:
+            problem = gpu_problem() or f"no GPU backend is installed: install {_ANY_GPU_EXTRA}"
     raise DeviceError(f"cannot use the device {place}: {problem}")
 
 
-def _construct(name: str, place: str, threads: int) -> Backend:
+def open_backend(
+    device: str = "auto", backend: str | None = None, threads: int | None = None, precision: str = "auto"
+) -> Backend:
+    """`precision` auto is fp16 on a GPU and fp32 on the CPU, where fp16 is slow and only serves to measure it."""
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
+        raise InputError(f"expected from 1 to 1024 threads, got {threads!r}")
+    if precision not in ("auto", "fp32", "fp16"):
+        raise InputError(f"expected the precision auto, fp32 or fp16, got {precision!r}; `edgefr quantize` gives int8")
+    place, name = choose(device, backend)
+    gpu, threads = place == "cuda", threads or default_threads()
+    half = gpu if precision == "auto" else precision == "fp16"
+    if name.startswith("tensorrt"):
+        from edgefr.backends.trt_backend import TrtBackend
+
+        return TrtBackend(name, Cuda(), half)
+    if name.startswith("torch"):
+        from edgefr.backends.torch_backend import TorchBackend
+
+        return TorchBackend(Cuda() if gpu else Host(), name == "torch-compiled", half)
+    if gpu:
+        from edgefr.backends.ort_gpu import OrtGpuBackend
+
+        return OrtGpuBackend(Cuda(overlap=False), half)
     if name == "onnxruntime":
         from edgefr.backends.ort import OrtBackend
 
-        return OrtBackend(Host(overlap=threads > 1), threads)
-    from edgefr.backends.torch_backend import TorchBackend
+        return OrtBackend(Host(overlap=threads > 1), threads, half)
+    if half:
+        raise InputError("the opencv backend has only fp32")
+    from edgefr.backends.opencv import OpenCvBackend
 
-    return TorchBackend(Cuda() if place == "cuda" else Host(), compiled=name == "torch-compiled")
+    return OpenCvBackend(Host())

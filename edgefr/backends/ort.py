@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnxruntime as ort
 
-from edgefr.backends.base import check_output
+from edgefr.backends.base import check_output, tolerates_half
 from edgefr.errors import ModelError
 from edgefr.models.cache import cached
 from edgefr.models.manifest import INPUT, OUTPUT, Model
@@ -15,14 +15,26 @@ _SMALL_BYTES = 4 * 2**20  # a PAD model this small gains little from threads, an
 _BATCH_PIXELS = 2**16  # run at once: larger batches are no faster, and their activations take memory
 
 
-def _blocked_graph(model: Model, data: bytes) -> bytes:
+def _cpu_graph(model: Model, data: bytes, half: bool) -> bytes:
     # Importing onnx takes longer than the rest of a start, so it waits for a miss in the cache.
     from edgefr.models.blocked import keep_blocked
     from edgefr.models.prepare import prepare
 
-    graph = prepare(data, model.manifest)
-    keep_blocked(graph)
+    graph = prepare(data, model.manifest, half, half_input=False)
+    if not half:
+        keep_blocked(graph)
     return graph.serialize()
+
+
+def open_session(model: Model, graph: bytes, options: ort.SessionOptions, provider: object) -> ort.InferenceSession:
+    ort.disable_telemetry_events()  # for a program that imported onnxruntime before edgefr
+    options.log_severity_level = 4  # errors are raised, and need not be printed too
+    try:
+        session = ort.InferenceSession(graph, options, providers=[provider], enable_fallback=False)
+    except Exception as error:  # its errors share no base class
+        raise ModelError(f"ONNX Runtime cannot load {model.manifest.name}: {error}") from error
+    session.disable_fallback()
+    return session
 
 
 class OrtRunner:
@@ -43,9 +55,8 @@ class OrtRunner:
 class OrtBackend:
     name = "onnxruntime"
 
-    def __init__(self, device: Device, threads: int) -> None:
-        ort.disable_telemetry_events()  # for a program that imported onnxruntime before edgefr
-        self.device = device
+    def __init__(self, device: Device, threads: int, half: bool) -> None:
+        self.device, self.half = device, half
         self._threads = threads
         self._sessions: dict[Model, ort.InferenceSession] = {}
 
@@ -61,17 +72,12 @@ class OrtBackend:
         return work
 
     def _open(self, model: Model) -> ort.InferenceSession:
-        graph = cached(model, "graphs", "blocked", lambda data: _blocked_graph(model, data))
+        half = self.half and tolerates_half(model)
+        graph = cached(model, "graphs", half, lambda data: _cpu_graph(model, data, half))
         options = ort.SessionOptions()
         options.intra_op_num_threads = (
             1 if model.manifest.role == "pad" and len(graph) < _SMALL_BYTES else self._threads
         )
-        options.log_severity_level = 4  # errors are raised, and need not be printed too
         # Sessions take turns, so one's idle threads must not spin while the next one works.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no base class
-            raise ModelError(f"ONNX Runtime cannot load {model.manifest.file}: {error}") from error
-        session.disable_fallback()
-        return session
+        return open_session(model, graph, options, "CPUExecutionProvider")

@@ -10,7 +10,6 @@ import torch
 
 from edgefr.backends.base import check_output, tolerates_half
 from edgefr.backends.torch_graph import TorchGraph
-from edgefr.errors import DeviceError
 from edgefr.models.manifest import Model
 from edgefr.models.prepare import prepare
 from edgefr.models.store import read_model
@@ -54,25 +53,22 @@ def _compile(network: Network, example: torch.Tensor) -> Network:
 
 
 class TorchBackend:
-    def __init__(self, device: Device, compiled: bool = False, half: bool = False) -> None:
-        """`half` lets a test run the GPU's float16 arithmetic on the CPU."""
+    def __init__(self, device: Device, compiled: bool, half: bool) -> None:
         self._gpu = device.name == "cuda"
-        if self._gpu and not torch.cuda.is_available():
-            raise DeviceError(f"torch {torch.__version__} cannot use the GPU: install a CUDA build of torch")
         self.name = "torch-compiled" if compiled else "torch"
         self.device = device
-        self._half = half or self._gpu
+        self.half = half
         self._compiled = compiled
         self._networks: dict[Model, TorchGraph] = {}
 
     def input_type(self, model: Model) -> np.dtype:
-        return np.dtype(np.float16 if self._gpu and tolerates_half(model) else np.float32)
+        return np.dtype(np.float16 if self._gpu and self.half and tolerates_half(model) else np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> TorchRunner:
         with _on(self.device.stream):
             if model not in self._networks:
                 graph, place = prepare(read_model(model), model.manifest), torch.device(self.device.name)
-                precision = torch.float16 if self._half and tolerates_half(model) else torch.float32
+                precision = torch.float16 if self.half and tolerates_half(model) else torch.float32
                 self._networks[model] = TorchGraph(graph, model.manifest.name, place, precision)
             return TorchRunner(self._networks[model], model, source, target, self._compiled)
 

@@ -146,6 +146,11 @@ def _reshape(x: Tensor, shape: Any, *, allowzero: int = 0) -> Tensor:
     return x.reshape([int(side) or x.shape[axis] for axis, side in enumerate(shape)])
 
 
+def _quantize(x: Tensor, scale: Tensor, zero: np.ndarray) -> Tensor:
+    limits = np.iinfo(zero.dtype)
+    return ((x / scale).round() + int(zero)).clamp(limits.min, limits.max)
+
+
 def _unsqueeze(x: Tensor, axes: Any) -> Tensor:
     return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), tuple(axes)).shape)
 
@@ -158,12 +163,14 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
+    "Abs": torch.abs,
     "Add": torch.add,
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Clip": torch.clamp,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "Conv": _conv,
+    "DequantizeLinear": lambda x, scale, zero=0: (x - int(zero)) * scale,  # of activations: weights are folded
     "Div": torch.div,
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), -1),
     "Gemm": _gemm,
@@ -177,6 +184,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "MaxPool": _max_pool,
     "Mul": torch.mul,
     "PRelu": _prelu,
+    "QuantizeLinear": _quantize,
     "ReduceMax": _reduce(torch.amax),
     "ReduceMean": _reduce(torch.mean),
     "Relu": torch.relu,

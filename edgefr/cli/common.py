@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from edgefr.errors import EdgefrError
 
 if TYPE_CHECKING:
+    from edgefr.models.pack import Pack
     from edgefr.verifier import Verifier
 
 DONE, OTHER_VERDICT, FAULT = 0, 1, 2
 Arguments = argparse.Namespace
 Commands = Any  # argparse's class for these is private
-SOURCE_HELP = "a camera index, a video, a folder of frames, an RTSP address or a GStreamer pipeline"
+SOURCE_HELP = "a camera index, csi[:N], a video, a folder of frames, an RTSP address or a GStreamer pipeline"
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,7 +33,10 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     # With no defaults of their own, so that they may stand before or after the command.
     group = parser.add_argument_group("shared options", argument_default=argparse.SUPPRESS)
     group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: auto")
-    group.add_argument("--backend", metavar="NAME", help="onnxruntime, torch or torch-compiled")
+    group.add_argument(
+        "--backend", metavar="NAME", help="tensorrt, tensorrt-rtx, torch, torch-compiled, onnxruntime or opencv"
+    )
+    group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: fp16 on a GPU, fp32 on the CPU")
     group.add_argument("--pack", metavar="NAME|DIR", help="default: standard")
     group.add_argument(
         "--pad", metavar="NAME|DIR", action="append", help="in place of the pack's PAD; repeat to average"
@@ -71,10 +75,16 @@ def given(args: Arguments, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
+def open_pack(args: Arguments) -> Pack:
+    from edgefr.models.pack import load_pack
+
+    return load_pack(getattr(args, "pack", "standard"), **given(args, "embedder", "pad", "models"))
+
+
 def open_verifier(args: Arguments) -> Verifier:
     from edgefr.verifier import Verifier
 
-    return Verifier(**given(args, "device", "backend", "pack", "pad", "embedder", "models", "threads"))
+    return Verifier(**given(args, "device", "backend", "pack", "pad", "embedder", "models", "threads", "precision"))
 
 
 def check_plots(*paths: str | None) -> None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from edgefr.cli.common import DONE, Arguments, Commands, add_command, given, report
+from edgefr.cli.common import DONE, Arguments, Commands, add_command, open_pack, open_verifier, report
 from edgefr.errors import InputError
+
+if TYPE_CHECKING:
+    from edgefr.models.manifest import Model
+    from edgefr.models.pack import Pack
 
 _ALIKE = 0.6  # with the wrong scaling, an embedder gives every face nearly the same embedding
 
@@ -28,14 +34,27 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--licence", default="unstated")
 
 
+def model_rows(chosen: Sequence[Model], pack: Pack) -> tuple[list[dict[str, Any]], list[str]]:
+    """For a program and for a person."""
+    from edgefr.models.store import locate
+
+    rows, lines = [], []
+    for model in chosen:
+        manifest, path, used = model.manifest, locate(model), model in pack.models
+        row = {key: getattr(manifest, key) for key in ("name", "role", "licence", "source", "file", "sha256", "url")}
+        rows.append({**row, "path": path and str(path), "in_pack": used})
+        state = path or ("not downloaded" if manifest.url else f"not found: put {manifest.file} in --models")
+        lines.append(f"{'*' if used else ' '} {manifest.name:16} {manifest.role:9} {manifest.licence:11} {state}")
+    return rows, lines
+
+
 def models(args: Arguments) -> int:
     """List the models with their licences, or download them."""
     from edgefr.files import write_file
     from edgefr.models.manifest import builtin_names, load_model
-    from edgefr.models.pack import load_pack
-    from edgefr.models.store import locate, models_folder, read_model
+    from edgefr.models.store import models_folder, read_model
 
-    pack = load_pack(getattr(args, "pack", "standard"), **given(args, "embedder", "pad", "models"))
+    pack = open_pack(args)
     folder = models_folder(getattr(args, "models", None))
     chosen = [load_model(name, models=folder) for name in args.names] or list(pack.models)
     if args.action == "pull":
@@ -48,13 +67,7 @@ def models(args: Arguments) -> int:
         others = (load_model(name, models=folder) for name in builtin_names("manifest.json"))
         chosen += [model for model in others if model not in chosen]
 
-    rows, lines = [], []
-    for model in chosen:
-        manifest, path, used = model.manifest, locate(model), model in pack.models
-        row = {key: getattr(manifest, key) for key in ("name", "role", "licence", "source", "file", "sha256", "url")}
-        rows.append({**row, "path": path and str(path), "in_pack": used})
-        state = path or ("not downloaded" if manifest.url else f"not found: put {manifest.file} in --models")
-        lines.append(f"{'*' if used else ' '} {manifest.name:16} {manifest.role:9} {manifest.licence:11} {state}")
+    rows, lines = model_rows(chosen, pack)
     report(args, {"pack": pack.name, "models": rows}, *lines, f"* in the pack {pack.name}")
     return DONE
 
@@ -63,7 +76,6 @@ def wrap(args: Arguments) -> int:
     """Write a manifest for your own ONNX embedder. The defaults are InsightFace's: RGB, (x - 127.5) / 127.5."""
     import tempfile
 
-    from edgefr.cli.common import open_verifier
     from edgefr.demo import HOLDER, STRANGER
     from edgefr.models.manifest import Crop, Input, write_model
     from edgefr.models.wrap import wrap_embedder

@@ -17,7 +17,14 @@ from edgefr.models.store import read_model
 _CHECKSUM_BYTES = 16
 
 
-def cached(model: Model, kind: str, recipe: object, build: Callable[[bytes], bytes]) -> bytes:
+def cached(
+    model: Model,
+    kind: str,
+    recipe: object,
+    build: Callable[[bytes], bytes],
+    refresh: bool = False,
+    must_store: bool = False,
+) -> bytes:
     """`build(the model's file)`, kept under a key of the manifest, `recipe` and the graph code.
 
     An entry starts with a checksum of its key and contents. One that fails it is built again.
@@ -35,10 +42,11 @@ def cached(model: Model, kind: str, recipe: object, build: Callable[[bytes], byt
 
     with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
         stated, data = file.read(_CHECKSUM_BYTES), file.readall()
-        if stated == checksum(data):
+        if stated == checksum(data) and not refresh:
             return data
     data = build(source)
-    with contextlib.suppress(OSError, InputError):  # a read-only or full cache only costs the next start's time
+    # Otherwise a read-only or full cache only costs the next start's time.
+    with contextlib.suppress(*() if must_store else (OSError, InputError)):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, draft.open("wb") as output:
             output.writelines([checksum(data), data])

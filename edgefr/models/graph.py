@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,7 @@ class Graph:
     weights: dict[str, np.ndarray]
     opset: int
     ends: tuple[str, str]  # the file's first input and first output
+    input_type: int = onnx.TensorProto.FLOAT
 
     @classmethod
     def parse(cls, data: bytes) -> Graph:
@@ -52,14 +54,14 @@ class Graph:
         first = next((value.name for value in model.graph.input if value.name not in weights), "")
         return cls(nodes, weights, opset, (first, model.graph.output[0].name))
 
-    def serialize(self) -> bytes:
-        """The batch, height and width are left free."""
+    def serialize(self, shape: Sequence[int | str] = ("n", 3, "h", "w"), typed_output: bool = False) -> bytes:
+        """An axis of the input that is given a name is left free. `typed_output` states the output's shape too."""
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(
             helper.make_graph(
                 [node.to_proto() for node in self.nodes],
                 "edgefr",
-                [helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, ["n", 3, "h", "w"])],
+                [helper.make_tensor_value_info(INPUT, self.input_type, list(shape))],
                 [helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, None)],
             ),
             opset_imports=opsets,
@@ -68,6 +70,8 @@ class Graph:
         )
         for name, value in self.weights.items():
             model.graph.initializer.append(numpy_helper.from_array(value, name))
+        if typed_output:
+            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         return bytes(model.SerializeToString())
 
     def add_weight(self, hint: str, value: np.ndarray) -> str:
@@ -92,6 +96,11 @@ class Graph:
         for node in self.nodes:
             node.inputs = [new if name == old else name for name in node.inputs]
 
+    def rename(self, old: str, new: str) -> None:
+        self.rename_uses(old, new)
+        for node in self.nodes:
+            node.outputs = [new if name == old else name for name in node.outputs]
+
     def prune(self) -> set[str]:
         """Drops what `OUTPUT` does not need, and returns the names that nothing supplies."""
         needed, kept = {OUTPUT}, []
@@ -110,6 +119,12 @@ class Graph:
         feeds = {name: value for name, value in zip(node.inputs, inputs, strict=True) if name}
         evaluator = ReferenceEvaluator(node.to_proto(), opsets={"": self.opset})
         return [np.asarray(value) for value in evaluator.run(None, feeds)]
+
+    def norm_affine(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
+        """A batch norm as a scale and a shift, in float64."""
+        gamma, beta, mean, variance = (self.weights[name].astype(np.float64) for name in node.inputs[1:])
+        scale = gamma / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        return scale, beta - mean * scale
 
     def conv_weights(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
         """A convolution's kernel and bias, with zeros where it has no bias."""

@@ -9,35 +9,49 @@ import numpy as np
 from edgefr.errors import ModelError
 from edgefr.models.graph import Graph, Node
 from edgefr.models.manifest import INPUT, OUTPUT, Manifest
+from edgefr.models.precision import is_quantized, to_half
 
 
-def prepare(data: bytes, manifest: Manifest) -> Graph:
-    """One input, one output, constant float weights and a free batch axis."""
+def prepare(
+    data: bytes, manifest: Manifest, half: bool = False, half_input: bool = True, keep_int8: bool = False
+) -> Graph:
+    """One input, one output of (batch, values) in float32, constant weights and a free batch axis.
+
+    With `keep_int8`, a graph that quantises its activations keeps its weights in int8 too.
+    """
     try:
-        return _prepare(data, manifest.input.tensor, manifest.output.tensor)
+        graph = _prepare(data, manifest.input.tensor, manifest.output.tensor, "Flatten", keep_int8)
+        if half:
+            to_half(graph, half_input)
+        return graph
     except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
         raise ModelError(f"cannot use {manifest.file}: {error}") from error
 
 
 def read_constant(data: bytes, tensor: str) -> np.ndarray:
     """A tensor that does not depend on the input."""
-    return _prepare(data, INPUT, tensor).weights[OUTPUT]
+    return _prepare(data, INPUT, tensor, "Identity", False).weights[OUTPUT]
 
 
-def _prepare(data: bytes, input_name: str | None, tensor: str | Sequence[Sequence[str]] | None) -> Graph:
+def _prepare(
+    data: bytes, input_name: str | None, tensor: str | Sequence[Sequence[str]] | None, last: str, keep_int8: bool
+) -> Graph:
     """A table of tensors is joined along the last axis within a row, and along axis 1 between rows."""
     graph = Graph.parse(data)
     input_name, tensor = input_name or graph.ends[0], tensor or graph.ends[1]
     outputs = [[tensor]] if isinstance(tensor, str) else tensor
-    rows = [f"{OUTPUT}/{index}" for index in range(len(outputs))]
+    graph.rename(OUTPUT, "its own output")  # a file that edgefr wrote has this name already
+    outputs = [["its own output" if name == OUTPUT else name for name in row] for row in outputs]
+    rows = [f"{OUTPUT}/{len(graph.nodes)}/{index}" for index in range(len(outputs))]
     for row, names in zip(rows, outputs, strict=True):
         graph.nodes.append(_join(names, row, axis=-1))
-    graph.nodes.append(_join(rows, OUTPUT, axis=1))
+    joined = f"{OUTPUT}/{len(graph.nodes)}"
+    graph.nodes += [_join(rows, joined, axis=1), Node(last, [joined], [OUTPUT])]
     graph.rename_uses(input_name, INPUT)
     if missing := graph.prune():
         raise ValueError(f"the manifest's input and outputs leave {', '.join(sorted(missing))} undefined")
     _skip_identities(graph)
-    _fold_constants(graph)
+    _fold_constants(graph, "DequantizeLinear" if keep_int8 and is_quantized(graph) else "")
     _fold_batch_norms(graph)
     _free_batch_axis(graph)
     graph.prune()
@@ -57,10 +71,10 @@ def _skip_identities(graph: Graph) -> None:
     graph.prune()
 
 
-def _fold_constants(graph: Graph) -> None:
+def _fold_constants(graph: Graph, kept: str) -> None:
     """Evaluates nodes that do not depend on the input, such as the dequantising of weights."""
     for node in list(graph.nodes):
-        if all(name in graph.weights for name in node.inputs if name):
+        if node.op != kept and all(name in graph.weights for name in node.inputs if name):
             values = graph.evaluate(node, [graph.weights.get(name) for name in node.inputs])
             graph.weights.update(zip(node.outputs, values, strict=True))
             graph.nodes.remove(node)
@@ -72,10 +86,9 @@ def _fold_batch_norms(graph: Graph) -> None:
         conv = producers.get(node.inputs[0])
         if conv is None or not graph.is_plain_conv(conv) or len(consumers[node.inputs[0]]) > 1:
             continue
-        gamma, beta, mean, variance = (graph.weights[name].astype(np.float64) for name in node.inputs[1:])
-        scale = gamma / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+        scale, shift = graph.norm_affine(node)
         kernel, bias = graph.conv_weights(conv)
-        graph.set_conv_weights(conv, kernel * scale[:, None, None, None], (bias - mean) * scale + beta)
+        graph.set_conv_weights(conv, kernel * scale[:, None, None, None], bias * scale + shift)
         conv.outputs = node.outputs[:1]
         graph.nodes.remove(node)
 

@@ -43,12 +43,29 @@ def _mask_kernel(size: int) -> Any:
     return kernel
 
 
+def compute_capability() -> int:
+    import cupy
+
+    return int(cupy.cuda.Device().compute_capability)
+
+
+def gpu_identity() -> str:
+    import cupy
+
+    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+    return (
+        f"{properties['name'].decode()}, sm_{compute_capability()}, {properties['multiProcessorCount']} multiprocessors"
+    )
+
+
 class Cuda:
     name = "cuda"
 
-    def __init__(self) -> None:
+    def __init__(self, overlap: bool = True) -> None:
+        """Without `overlap`, branches take turns on the one stream."""
         import cupy
 
+        self._overlap = overlap
         self.xp: Any = cupy
         self._cuda, self._runtime = cupy.cuda, cupy.cuda.runtime
         self._device = cupy.cuda.Device()
@@ -101,6 +118,10 @@ class Cuda:
         _mask_kernel(size)(grid, (threads,), (parameters,), shared_mem=shared)
 
     def branches(self, works: Sequence[Work]) -> None:
+        if not self._overlap:
+            for work in works:
+                work()
+            return
         while len(self._sides) < len(works):
             self._sides.append((self._cuda.Stream(non_blocking=True), self._cuda.Event(disable_timing=True)))
         self._stream.record(self._fork)
@@ -110,6 +131,21 @@ class Cuda:
                 work()
             stream.record(done)
             self._stream.wait_event(done)
+
+    def capture(self, work: Work) -> Work:
+        """`work` as one CUDA graph. It runs once first, because what a first run sets up cannot be captured."""
+        work()
+        self.synchronize()
+        self._stream.begin_capture(self._runtime.streamCaptureModeThreadLocal)
+        try:
+            work()
+        finally:
+            graph = self._stream.end_capture()
+
+        def replay(work: Work = work) -> None:  # holds `work`, and so the buffers and engines that the graph reads
+            graph.launch(self._stream)
+
+        return replay
 
     def synchronize(self) -> None:
         self._stream.synchronize()

@@ -121,7 +121,7 @@ class _Trainer:
             else torch.optim.AdamW(trained, recipe.rate, weight_decay=recipe.weight_decay, fused=True)
         )
         automatic = "fp16" if device.type == "cuda" else "fp32"
-        self.precision = automatic if recipe.precision == "auto" else recipe.precision
+        self.precision = automatic if recipe.amp == "auto" else recipe.amp
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
         fixed = {name: value for name, value in asdict(recipe).items() if name not in recipe.MAY_CHANGE}
         self.identity = json.loads(json.dumps(task.identity | fixed))

@@ -25,7 +25,7 @@ class Recipe:
     schedule: str = _option("exponential", "0.995 an epoch, or a warm-up and a cosine", "exponential", "cosine")
     weight_decay: float = _option(0.0001, "")
     freeze_norms: bool = _option(False, "keep batch norms' statistics, for fine-tuning on little data")
-    precision: str = _option("auto", "auto is mixed fp16 on a GPU and fp32 on a CPU", "auto", "fp32", "fp16", "bf16")
+    amp: str = _option("auto", "auto is mixed fp16 on a GPU and fp32 on a CPU", "auto", "fp32", "fp16", "bf16")
     workers: int = _option(1, "processes that prepare samples")
     seed: int = _option(0, "")
 

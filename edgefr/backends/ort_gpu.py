@@ -1,0 +1,69 @@
+"""onnxruntime-gpu, bound to edgefr's device buffers and stream."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from edgefr.backends.base import tolerates_half
+from edgefr.backends.ort import open_session
+from edgefr.errors import DeviceError
+from edgefr.models.manifest import INPUT, OUTPUT, Model
+from edgefr.models.prepare import prepare
+from edgefr.models.store import read_model
+from edgefr.ops.device import Buffer, Device, Work
+
+PROVIDER = "CUDAExecutionProvider"
+
+
+class BoundRunner:
+    """Its session runs on the stream that it was made with, so the device must not fork branches."""
+
+    def __init__(self, session: ort.InferenceSession, place: str, index: int, source: Buffer, target: Buffer) -> None:
+        self._session, self._buffers, self._binding = session, (source, target), session.io_binding()
+        flat = (target.shape[0], math.prod(target.shape[1:]))
+        self._binding.bind_input(INPUT, place, index, source.dtype.type, source.shape, source.pointer)
+        self._binding.bind_output(OUTPUT, place, index, target.dtype.type, flat, target.pointer)
+        self._options = ort.RunOptions()
+        self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+
+    def enqueue(self, stream: int) -> None:
+        self._session.run_with_iobinding(self._binding, self._options)
+
+
+def cuda_session(model: Model, half: bool, index: int, stream: int) -> ort.InferenceSession:
+    graph, options = prepare(read_model(model), model.manifest, half=half), ort.SessionOptions()
+    # It keeps arithmetic on shapes on the CPU by design. In any other graph, a node there is refused.
+    if not any(node.op == "Shape" for node in graph.nodes):
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    provider: Any = (PROVIDER, {"device_id": str(index), "user_compute_stream": str(stream), "use_tf32": "0"})
+    session = open_session(model, graph.serialize(), options, provider)
+    # A provider whose libraries are missing gives only a warning, and a session on the CPU.
+    if session.get_providers()[0] != PROVIDER:
+        raise DeviceError("onnxruntime-gpu cannot start its CUDA provider: install the CUDA and cuDNN that it names")
+    return session
+
+
+class OrtGpuBackend:
+    name = "onnxruntime"
+
+    def __init__(self, device: Device, half: bool) -> None:
+        if hasattr(ort, "preload_dlls"):  # from 1.21: finds pip's NVIDIA libraries
+            ort.preload_dlls()
+        self.device, self.half = device, half
+        self._index = device.xp.cuda.Device().id
+        self._sessions: dict[Model, ort.InferenceSession] = {}
+
+    def input_type(self, model: Model) -> np.dtype:
+        return np.dtype(np.float16 if self.half and tolerates_half(model) else np.float32)
+
+    def runner(self, model: Model, source: Buffer, target: Buffer) -> BoundRunner:
+        if model not in self._sessions:
+            self._sessions[model] = cuda_session(model, source.dtype == np.float16, self._index, self.device.stream)
+        return BoundRunner(self._sessions[model], "cuda", self._index, source, target)
+
+    def capture(self, work: Work) -> Work:
+        return work  # its runs allocate, which a capture forbids

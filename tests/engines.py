@@ -1,0 +1,37 @@
+"""Builds real engines with TensorRT-RTX, which needs no GPU for that."""
+
+import collections
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from edgefr.backends.trt_engines import Engines, profile_for
+from edgefr.models.manifest import MAP_SIDE
+from edgefr.models.precision import to_int8
+from edgefr.models.prepare import prepare
+from edgefr.models.store import read_model
+from edgefr.quantize import _as_model
+
+
+def assert_engines_build(*models, int8=False):
+    """In fp32 for a frame, in fp16 for a frame and for explanations, and on request in int8."""
+    pytest.importorskip("tensorrt_rtx")
+    full, half = Engines("tensorrt-rtx", False, ""), Engines("tensorrt-rtx", True, "")
+    for model in models:
+        detector = model.manifest.role == "detector"
+        shapes = (
+            [(1, 3, side, side) for side in (320, 640)]
+            if detector
+            else [(n, 3, *[model.crop.size] * 2) for n in (1, 22)]
+        )
+        frame, large = (profile_for(model, shape) for shape in shapes)
+        plans = [full.plan(model, frame), half.plan(model, frame), half.plan(model, large)]
+        if insight := model.manifest.insight:
+            plans.append(half.plan(model.giving(insight.pixel_map, MAP_SIDE**2), frame))
+        if int8 and not detector:
+            graph = prepare(read_model(model), model.manifest)
+            to_int8(graph, collections.defaultdict(lambda: 6.0))  # building does not depend on the ranges
+            with tempfile.TemporaryDirectory() as folder:
+                plans.append(half.plan(_as_model(model, graph, model.manifest.output.width, Path(folder)), large))
+        assert all(plan[1:4] == b"trt" for plan in plans)
