@@ -17,6 +17,7 @@ from edgefr.backends.choose import BACKENDS, backend_problem, gpu_problem
 from edgefr.ops.cuda import gpu_identity
 
 NAMES = ("frames", "explanations", "masking", "lmfd", "ir100", "commands")
+SLOW = (("cpu", "torch-compiled"), ("cpu", "numpy"))  # not for gates, so they have to be asked for
 _PACKAGES = ("onnxruntime", "opencv", "numpy", "torch", "cupy", "tensorrt")
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -29,9 +30,8 @@ parser.add_argument("--json", type=Path, metavar="FILE", help="also write the ro
 args = parser.parse_args()
 if unknown := set(args.names) - set(NAMES):
     parser.error(f"no benchmark is called {unknown.pop()}")
-# Every backend that is installed, but for compiling on the CPU, which has to be asked for.
 wanted = [(device, name) for device in ("cpu", "cuda") for name in BACKENDS[device] if args.device in (None, device)]
-wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item != ("cpu", "torch-compiled"))]
+wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item not in SLOW)]
 setup, problem = (
     Setup(args.seconds, args.source, tuple(item for item in wanted if not backend_problem(*item))),
     gpu_problem(),

@@ -62,7 +62,9 @@ def awkward_network():
     return toys.onnx_bytes(nodes, weights, [1, 3, 16, 16], ["y"])
 
 
-@pytest.mark.parametrize("which", [("cpu", "onnxruntime"), ("cpu", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
+@pytest.mark.parametrize(
+    "which", [("cpu", "onnxruntime"), ("cpu", "torch"), ("cpu", "numpy"), ("half", "onnxruntime"), *GPU], ids=str
+)
 def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, toy_pack, tmp_path):
     toys.write_model(tmp_path, "embedder", awkward_network(), width=8, crop={"rule": "aligned", "size": 16})
     crops = np.random.default_rng(1).integers(0, 256, (7, 16, 16, 3), np.uint8)
@@ -75,7 +77,7 @@ def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, t
 
 
 @pytest.mark.parametrize(
-    "which", [("cpu", "torch"), ("cpu", "opencv"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str
+    "which", [("cpu", "torch"), ("cpu", "numpy"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str
 )
 def test_toy_frames_of_changing_sizes_agree(which, toy):
     pipeline = Pipeline(toy.pack, opened(which))
@@ -88,7 +90,7 @@ def test_toy_frames_of_changing_sizes_agree(which, toy):
             assert np.abs(pipeline.align(picture, "") - toy.enroll(picture).crop.astype(int)).max() <= 1
 
 
-@pytest.mark.parametrize("which", [("cpu", "opencv"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
+@pytest.mark.parametrize("which", [("cpu", "numpy"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
 def test_real_scores_stay_within_0_005_of_the_cpus(which, real, data):
     pipeline, reference = Pipeline(real.pack, opened(which)), real.enroll(data / "clips" / "0004_reference.jpg")
     check_agreement(pipeline, real.pipeline)
@@ -125,3 +127,8 @@ def test_the_cpu_runtime_loads_no_torch_and_turns_telemetry_off(toy_pack):
     )
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     subprocess.run([sys.executable, "-c", script, toy_pack], env=environment, check=True)
+
+
+def test_compiled_networks_give_the_same_results(toy):
+    pipeline, crop = Pipeline(toy.pack, opened(("cpu", "torch-compiled"))), toy.enroll(toys.frame()).crop
+    assert np.allclose(pipeline.embed([crop] * 5), toy.pipeline.embed([crop] * 5), atol=1e-5)

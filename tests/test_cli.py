@@ -48,7 +48,7 @@ def test_verdicts(run, line, status, key, value, text):
 def test_enroll_then_verify_with_a_plot(run, folder):
     assert run("enroll holder.png -o holder.ref --no-image")[0] == 0
     _, out, _ = run("verify holder.ref other.avi --plot why.png --json")
-    assert set(out["explanation"]["bands"][0]) == {"low", "high", "delta", "absolute", "directed"}
+    assert set(out["explanation"]["bands"][0]) == {"low", "high", "delta", "absolute", "directed", "typical"}
     assert cv2.imread(str(folder / "why.png")).std() > 10
 
 

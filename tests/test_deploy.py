@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 import edgefr
 import toys
 from edgefr.backends import choose
-from edgefr.backends.opencv import OpenCvRunner
+from edgefr.backends.numpy_backend import NumpyRunner
 from edgefr.backends.ort_gpu import BoundRunner, cuda_session
 from edgefr.backends.trt_engines import Engines, pack_profiles, profile_for
 from edgefr.doctor import system
@@ -62,7 +62,7 @@ def wide(tmp_path):
 def test_half_keeps_the_sensitive_parts_in_float32(wide, toy_pack):
     model = load_model(wide)
     graph = prepare(read_model(model), model.manifest, half=True)
-    onnx.checker.check_model(graph.serialize(typed_output=True), full_check=True)
+    onnx.shape_inference.infer_shapes(graph.serialize(), check_type=True, strict_mode=True)
     types = {item.op: graph.weights[item.inputs[1]].dtype for item in graph.nodes if item.op in ("Conv", "MatMul")}
     assert types == {"Conv": np.float16, "MatMul": np.float32}
     half, full = (edgefr.Verifier("cpu", pack=toy_pack, embedder=wide, precision=name) for name in ("fp16", "fp32"))
@@ -185,17 +185,17 @@ def test_auto_takes_the_first_installed_backend_and_hints_at_an_idle_gpu(monkeyp
 
 def test_doctor_fails_on_a_backend_that_disagrees(cli, toy_pack, monkeypatch):
     monkeypatch.setattr("edgefr.probe.probe_frame", toys.frame)
-    status, out, _ = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "opencv", "--json")
-    assert (status, out["problems"], out["checks"][-1]["name"]) == (0, [], "backend opencv (cpu)")
-    enqueue = OpenCvRunner.enqueue
+    status, out, _ = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "numpy", "--json")
+    assert (status, out["problems"], out["checks"][-1]["name"]) == (0, [], "backend numpy (cpu)")
+    enqueue = NumpyRunner.enqueue
 
     def flipped(runner, stream):
         enqueue(runner, stream)
         runner._target *= -1 if runner._model.manifest.role == "embedder" else 1
 
-    monkeypatch.setattr(OpenCvRunner, "enqueue", flipped)
-    status, _, err = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "opencv")
-    assert status == 2 and "opencv (cpu): it disagrees" in err
+    monkeypatch.setattr(NumpyRunner, "enqueue", flipped)
+    status, _, err = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "numpy")
+    assert status == 2 and "numpy (cpu): it disagrees" in err
 
 
 def test_doctor_downloads_nothing(cli, monkeypatch):
@@ -232,7 +232,7 @@ def test_an_install_on_a_jetson_leaves_its_own_packages_alone(python, cupy):
     ]
     requirements = map(Requirement, metadata.requires("edgefr"))
     wanted = [item for item in requirements if not item.marker or any(map(item.marker.evaluate, machines))]
-    assert [item.name for item in wanted if item.name.startswith(("opencv", "onnxruntime", "tensorrt", "cupy"))] == [
+    assert [item.name for item in wanted if item.name.startswith(("numpy", "onnxruntime", "tensorrt", "cupy"))] == [
         cupy
     ]
     assert not all("2.0" in item.specifier for item in wanted if item.name == "numpy")

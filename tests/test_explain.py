@@ -6,7 +6,7 @@ from PIL import Image
 import edgefr
 import toys
 from edgefr.evaluate.profiles import low_resolution
-from edgefr.explain.regions import windows
+from edgefr.explain.windows import windows
 from references import masked_images
 from toys import frame
 

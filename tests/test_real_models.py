@@ -103,3 +103,12 @@ def test_demo(cli, models, tmp_path, monkeypatch):
     status, out, _ = cli("demo", "--models", models, "--json")
     assert (status, [item["outcome"] for item in out["decisions"]]) == (0, ["accept", "reject"])
     assert "simulated" in out["note"] and (tmp_path / out["plot"]).is_file()
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "numpy"])
+def test_lmfd_edge_on_subjects_that_it_has_not_seen(models, holder, clips, backend):
+    verifier = edgefr.Verifier("cpu", backend=backend, models=models, pad="lmfd-edge")
+    assert verifier.pack.pad[0].folders[0].joinpath("model.onnx").stat().st_size <= 5e6
+    assert verifier.verify(holder, clips["0004_live"]).accepted
+    decision = verifier.verify(holder, clips["0004_print"])
+    assert decision.reasons == ("suspected_attack",) and np.mean(decision.explanation.pixel_map) > 0.5

@@ -1,3 +1,4 @@
+import struct
 import threading
 import time
 
@@ -27,6 +28,20 @@ def test_a_video_with_an_odd_name_has_its_own_times(tmp_path, monkeypatch):
     toys.write_video(tmp_path / "v.avi", [level(9)] * 3, fps=4).rename(tmp_path / "é:%d 門.AVI")
     monkeypatch.chdir(tmp_path)
     assert [time for _, time in read_frames("é:%d 門.AVI")] == [0, 0.25, 0.5]
+
+
+def test_a_phones_rotation_tag_is_followed(tmp_path):
+    upright = np.zeros((64, 48, 3), np.uint8)
+    upright[:32, :24] = 255
+    writer = cv2.VideoWriter(str(tmp_path / "phone.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 30, (64, 48))
+    writer.write(np.ascontiguousarray(np.rot90(upright)))
+    writer.release()
+    data = bytearray((tmp_path / "phone.mp4").read_bytes())
+    struct.pack_into(
+        ">5i", data, data.index(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0
+    )  # the track's matrix: 90° clockwise
+    (tmp_path / "phone.mp4").write_bytes(data)
+    assert np.abs(next(read_frames(tmp_path / "phone.mp4"))[0] - upright.astype(int)).mean() < 5
 
 
 def test_unreadable_sources(tmp_path):

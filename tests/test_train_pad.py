@@ -93,7 +93,7 @@ def trained(toy_pack, pad_list, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch", "numpy"])
 def test_a_trained_model_decides_and_explains_at_the_gate(trained, toy_pack, tmp_path, backend):
     verifier = edgefr.Verifier("cpu", pack=toy_pack, pad=trained, backend=backend)
     assert verifier.verify(toys.frame(9), toys.frames(person=9)).accepted

@@ -17,7 +17,7 @@ from edgefr.ops.device import Host
 # `auto` takes the first that is installed. Compiling takes minutes at each cold start, so it has to be asked for.
 BACKENDS = {
     "cuda": ("tensorrt", "tensorrt-rtx", "torch", "onnxruntime", "torch-compiled"),
-    "cpu": ("onnxruntime", "opencv", "torch", "torch-compiled"),
+    "cpu": ("onnxruntime", "torch", "numpy", "torch-compiled"),
 }
 # Each one's module, and what brings it.
 _NEEDS = {
@@ -26,7 +26,7 @@ _NEEDS = {
     "torch": ("torch", "edgefr's `torch` extra"),
     "torch-compiled": ("torch", "edgefr's `torch` extra"),
     "onnxruntime": ("onnxruntime", "onnxruntime"),
-    "opencv": ("cv2", "OpenCV"),
+    "numpy": ("onnx", "onnx"),
 }
 _RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 _ANY_GPU_EXTRA = "edgefr's `tensorrt` or `torch` extra"
@@ -126,7 +126,7 @@ def open_backend(
 
         return OrtBackend(Host(overlap=threads > 1), threads, half)
     if half:
-        raise InputError("the opencv backend has only fp32")
-    from edgefr.backends.opencv import OpenCvBackend
+        raise InputError("the numpy backend has only fp32")
+    from edgefr.backends.numpy_backend import NumpyBackend
 
-    return OpenCvBackend(Host())
+    return NumpyBackend(Host())

@@ -12,7 +12,7 @@ from edgefr.models.manifest import INPUT, OUTPUT, Model
 from edgefr.ops.device import Buffer, Device, Work
 
 _SMALL_BYTES = 4 * 2**20  # a PAD model this small gains little from threads, and runs beside the embedder instead
-_BATCH_PIXELS = 2**16  # run at once: larger batches are no faster, and their activations take memory
+_BATCH_PIXELS = 40_000  # run at once: larger batches are no faster, and their activations take memory
 
 
 def _cpu_graph(model: Model, data: bytes, half: bool) -> bytes:
@@ -34,6 +34,7 @@ def open_session(model: Model, graph: bytes, options: ort.SessionOptions, provid
     except Exception as error:  # its errors share no base class
         raise ModelError(f"ONNX Runtime cannot load {model.manifest.name}: {error}") from error
     session.disable_fallback()
+    session._model_bytes = None  # kept only to fall back with, and as large as the weights
     return session
 
 

@@ -34,7 +34,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("shared options", argument_default=argparse.SUPPRESS)
     group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: auto")
     group.add_argument(
-        "--backend", metavar="NAME", help="tensorrt, tensorrt-rtx, torch, torch-compiled, onnxruntime or opencv"
+        "--backend", metavar="NAME", help="tensorrt, tensorrt-rtx, torch, torch-compiled, onnxruntime or numpy"
     )
     group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: fp16 on a GPU, fp32 on the CPU")
     group.add_argument("--pack", metavar="NAME|DIR", help="default: standard")

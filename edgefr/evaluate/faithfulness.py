@@ -11,7 +11,8 @@ from edgefr.evaluate.embeddings import AlignedPairs
 from edgefr.evaluate.pair_lists import Pair
 from edgefr.evaluate.rates import Curve
 from edgefr.explain.masking import explain_match
-from edgefr.explain.regions import GRID, band_number, find_regions, windows
+from edgefr.explain.regions import band_number, find_regions
+from edgefr.explain.windows import GRID, windows
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 

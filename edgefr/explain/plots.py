@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.colors import to_rgb
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from edgefr.explain.windows import windows
 from edgefr.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, save_figure, tidy
 from edgefr.files import PathLike
 
@@ -71,15 +72,18 @@ def _insight(figure: FigureBase, explanation: Explanation) -> None:
 
 def _regions(figure: FigureBase, explanation: Explanation) -> None:
     assert explanation.probe is not None
-    limit = np.abs([region.deltas for region in explanation.regions]).max() or 1
-    colours = LinearSegmentedColormap.from_list("", [(*to_rgb(BLUE), 0.9), (1, 1, 1, 0), (*to_rgb(ORANGE), 0.9)])
-    grey = explanation.probe.mean(axis=2, keepdims=True).repeat(3, axis=2) / 400 + 0.3
+    grey = explanation.probe.mean(axis=2, keepdims=True) / 400 + 0.3
     panels = figure.subplots(1, len(explanation.regions), squeeze=False)[0]
     for axes, region in zip(panels, explanation.regions, strict=True):
-        _face(axes, grey, f"Where {region.low:g}–{region.high:g} matters")
-        extent = axes.images[0].get_extent()
-        image = axes.imshow(region.deltas, colours, vmin=-limit, vmax=limit, extent=extent, interpolation="bicubic")
-    figure.colorbar(image, ax=panels, ticks=[-limit, limit]).set_ticklabels(["more alike", "less alike"])
+        deltas = np.tensordot(np.ravel(region.deltas), windows(len(grey)), 1)[..., None]
+        tint = np.where(deltas < 0, to_rgb(BLUE), to_rgb(ORANGE))
+        peak = np.abs(region.deltas).max()  # each band has its own scale, or the second one's map is invisible
+        opacity = 0.85 * np.abs(deltas) / (peak or 1)
+        _face(
+            axes,
+            (grey + opacity * (tint - grey))[..., ::-1],
+            f"Where {region.low:g}–{region.high:g} matters\nup to {peak:.3f}",
+        )
 
 
 def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:

@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from edgefr.errors import InputError
 from edgefr.explain.influence import Explanation, Region
+from edgefr.explain.windows import GRID, windows
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 
-GRID = 7
 MAX_BANDS = 6
-
-
-def windows(size: int) -> np.ndarray:
-    """(GRID², size, size) of raised cosines that sum to 1, so that removing a band in all removes it whole."""
-    place = ((np.arange(size) + 0.5) * GRID / size - 0.5).clip(0, GRID - 1)
-    profiles = np.cos(np.pi / 2 * np.abs(place - np.arange(GRID)[:, None]).clip(0, 1)) ** 2
-    return np.einsum("iy,jx->ijyx", profiles, profiles).reshape(-1, size, size).astype(np.float32)
 
 
 def band_number(explanation: Explanation, region: Region) -> int:

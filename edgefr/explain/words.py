@@ -7,15 +7,18 @@ import numpy as np
 from edgefr.explain.influence import Band, Kind
 from edgefr.ops.bands import Bands
 
+# A PAD model's crop may hold much more than the face.
+_DETAILS = {
+    "match": ("overall shape and shading", "the main features", "fine detail", "the finest texture"),
+    "attack": ("overall light and layout", "outlines and edges", "fine detail", "the finest texture"),
+}
 _LACKING = 0.3  # of the other face's fine detail, in amplitude
 _UNUSUAL = 0.03  # past the typical range, in shares of the influence: less would be noted for most pairs
 
 
-def detail_name(band: Band) -> str:
+def detail_name(band: Band, kind: Kind = "match") -> str:
     middle = (band.low + band.high) / 2
-    if middle <= 8:
-        return "overall shape and shading"
-    return "the main features" if middle <= 24 else "fine detail" if middle <= 48 else "the finest texture"
+    return _DETAILS[kind][sum(middle > edge for edge in (8, 24, 48))]
 
 
 def summarise(kind: Kind, score: float, threshold: float | None, bands: tuple[Band, ...]) -> str:
@@ -34,7 +37,7 @@ def summarise(kind: Kind, score: float, threshold: float | None, bands: tuple[Ba
     towards = {"match": ("more alike", "less alike"), "attack": ("more suspect", "less suspect")}[kind][top.delta > 0]
     subject = "them" if kind == "match" else "it"
     return (
-        f"{verdict}; the strongest influence ({top.absolute:.0%}) is {detail_name(top)}, "
+        f"{verdict}; the strongest influence ({top.absolute:.0%}) is {detail_name(top, kind)}, "
         f"{top.low:g} to {top.high:g} cycles, making {subject} look {towards}."
     )
 

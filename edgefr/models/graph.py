@@ -54,8 +54,8 @@ class Graph:
         first = next((value.name for value in model.graph.input if value.name not in weights), "")
         return cls(nodes, weights, opset, (first, model.graph.output[0].name))
 
-    def serialize(self, shape: Sequence[int | str] = ("n", 3, "h", "w"), typed_output: bool = False) -> bytes:
-        """An axis of the input that is given a name is left free. `typed_output` states the output's shape too."""
+    def serialize(self, shape: Sequence[int | str] = ("n", 3, "h", "w")) -> bytes:
+        """An axis of the input that is given a name is left free."""
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(
             helper.make_graph(
@@ -70,8 +70,6 @@ class Graph:
         )
         for name, value in self.weights.items():
             model.graph.initializer.append(numpy_helper.from_array(value, name))
-        if typed_output:
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         return bytes(model.SerializeToString())
 
     def add_weight(self, hint: str, value: np.ndarray) -> str:
