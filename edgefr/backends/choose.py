@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import logging
 import os
-import shutil
 from importlib.util import find_spec
-from pathlib import Path
 
 from edgefr.backends.base import Backend
 from edgefr.errors import DeviceError, InputError
@@ -38,19 +37,25 @@ def default_threads() -> int:
 
 
 def has_gpu_driver() -> bool:
-    return bool(shutil.which("nvidia-smi")) or any(Path("/dev", name).exists() for name in ("nvidiactl", "nvgpu"))
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def gpu_problem() -> str | None:
     """Why no CUDA device can be used, if so."""
     if find_spec("cupy") is None:
         return f"CuPy is not installed: install {_ANY_GPU_EXTRA}"
+    if not has_gpu_driver():  # before importing CuPy, which is slow and large
+        return "no NVIDIA driver is found: install one"
     try:
         import cupy
 
         cupy.cuda.runtime.getDeviceCount()
     except Exception as error:  # a missing driver or library, or no device
-        return f"CUDA finds no GPU ({' '.join(str(error).split())[:120]}): install an NVIDIA driver"
+        return f"CUDA finds no GPU ({' '.join(str(error).split())[:120]}): check its driver with nvidia-smi"
     return None
 
 

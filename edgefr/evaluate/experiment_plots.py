@@ -11,11 +11,15 @@ from matplotlib.ticker import PercentFormatter
 from edgefr.figures import BLUE, GREY, ORANGE, new_figure, save_figure, tidy
 from edgefr.files import PathLike
 
+_NAMES = {"eer": "EER", "fnmr": "FNMR", "genuine_score": "mean genuine score"}
+
 
 def plot_faithfulness(runs: Sequence[dict[str, Any]], title: str, path: PathLike) -> None:
     """A row for each norm, and a colour for each width."""
     norms, widths = (list(dict.fromkeys(run[key] for run in runs)) for key in ("norm", "width"))
-    panels = [(test, rate) for test in ("deletion", "insertion") if test in runs[0] for rate in ("eer", "fnmr")]
+    panels = [(test, rate) for test in ("deletion", "insertion") for rate in ("eer", "fnmr")]
+    if "insertion" not in runs[0]:  # the test of regions, whose deletions are too small to move the FNMR
+        panels = [("deletion", "eer"), ("deletion", "genuine_score")]
     figure = new_figure(max(9, 3.3 * len(panels)), 0.4 + 3 * len(norms))
     grid = figure.subplots(len(norms), len(panels), squeeze=False)
     for run in runs:
@@ -25,13 +29,15 @@ def plot_faithfulness(runs: Sequence[dict[str, Any]], title: str, path: PathLike
             shares = run.get("shares") or np.linspace(0, 1, len(ranked))
             axes.plot(shares, ranked, color=colour, label=f"width {run['width']}, {run['pairs']} pairs")
             axes.plot(shares, shuffled, ":", color=colour)
-            tidy(axes, f"{test.capitalize()}, {run['norm'].upper()}: {rate.upper()}")
+            tidy(axes, f"{test.capitalize()}, {run['norm'].upper()}: {_NAMES[rate]}")
             axes.set_xlabel(
                 f"{'windows' if 'shares' in run else 'bands'} {'deleted' if test == 'deletion' else 'inserted'}"
             )
-            for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_formatter(PercentFormatter(1, decimals=0))
+            for axis in (axes.xaxis, axes.yaxis)[: 1 if rate == "genuine_score" else 2]:
+                axis.set_major_formatter(PercentFormatter(1))
         row[-1].legend(frameon=False, fontsize=8)
+    for axes in grid.flat:
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], -0.001))
     figure.suptitle(f"{title}. Solid: by influence. Dotted: in a random order.", parse_math=False)
     save_figure(figure, path)
 
