@@ -232,7 +232,7 @@ def test_an_install_on_a_jetson_leaves_its_own_packages_alone(python, cupy):
     ]
     requirements = map(Requirement, metadata.requires("edgefr"))
     wanted = [item for item in requirements if not item.marker or any(map(item.marker.evaluate, machines))]
-    assert [item.name for item in wanted if item.name.startswith(("numpy", "onnxruntime", "tensorrt", "cupy"))] == [
+    assert [item.name for item in wanted if item.name.startswith(("opencv", "onnxruntime", "tensorrt", "cupy"))] == [
         cupy
     ]
     assert not all("2.0" in item.specifier for item in wanted if item.name == "numpy")

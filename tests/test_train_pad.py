@@ -115,7 +115,8 @@ def test_pictures_of_what_it_learnt(cli, trained, toy_pack, pad_list, tmp_path):
 
 
 def test_a_compact_export_of_a_checkpoint_keeps_its_scores(export_cli, trained, toy_pack, tmp_path):
-    assert export_cli("onnx", trained, "-o", tmp_path, "--compact")[0] == 0
+    status, _, err = export_cli("onnx", trained, "-o", tmp_path, "--compact")
+    assert status == 0, err
     scores = [
         edgefr.Verifier("cpu", pack=toy_pack, pad=pad).pad(toys.frame()).attack_score for pad in (trained, tmp_path)
     ]

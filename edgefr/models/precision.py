@@ -68,7 +68,7 @@ def to_half(graph: Graph, half_input: bool) -> None:
         return converted[name]
 
     for node in graph.nodes:
-        if node.op == "BatchNormalization":
+        if node.op == "BatchNormalization" and all(name in graph.weights for name in node.inputs[1:]):
             _fold_statistics(graph, node)
         weights = [graph.weights[name] for name in node.inputs if name in graph.weights]
         half = node.op in operators and not {OUTPUT, *integers} & set(node.outputs)

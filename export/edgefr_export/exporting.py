@@ -66,11 +66,16 @@ def _to_onnx(network: Network, example: Tensor, names: list[str]) -> onnx.ModelP
     for item in parts:
         del item.metadata_props[:]
     del graph.value_info[:]
-    # Unoptimised, the exporter computes a bias of zeros for each convolution that has none.
-    weights = {tensor.name for tensor in graph.initializer}
+    # Unoptimised, the exporter computes a missing bias or scale from the input's shape, on every run.
+    weights = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
-        if node.op_type == "Conv" and not weights.issuperset(node.input[2:]):
+        if node.op_type == "Conv" and not all(name in weights for name in node.input[2:]):
             del node.input[2:]
+        elif node.op_type == "BatchNormalization" and node.input[1] not in weights:
+            for slot, fill in ((1, 1), (2, 0)):
+                node.input[slot] = f"{node.output[0]}.{slot}"
+                value = np.full(tuple(weights[node.input[3]].dims), fill, np.float32)
+                graph.initializer.append(numpy_helper.from_array(value, node.input[slot]))
     onnxscript.optimizer.remove_unused_nodes(model)
     return model
 
