@@ -143,6 +143,6 @@ def test_nvrtc_compiles_what_cupy_will(architecture, file, size):
     options = [text.encode() for text in (*options, f"-arch=sm_{architecture}", f"-DEDGEFR_SIZE={size}")]
     _, program = nvrtc.nvrtcCreateProgram(code.encode(), file.encode(), 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
