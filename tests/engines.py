@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from edgefr.backends.trt_engines import Engines, profile_for
-from edgefr.models.manifest import MAP_SIDE
 from edgefr.models.precision import to_int8
 from edgefr.models.prepare import prepare
 from edgefr.models.store import read_model
@@ -27,8 +26,7 @@ def assert_engines_build(*models, int8=False):
         )
         frame, large = (profile_for(model, shape) for shape in shapes)
         plans = [full.plan(model, frame), half.plan(model, frame), half.plan(model, large)]
-        if insight := model.manifest.insight:
-            plans.append(half.plan(model.giving(insight.pixel_map, MAP_SIDE**2), frame))
+        plans += [half.plan(view, frame) for view in model.views().values()]
         if int8 and not detector:
             graph = prepare(read_model(model), model.manifest)
             to_int8(graph, collections.defaultdict(lambda: 6.0))  # building does not depend on the ranges

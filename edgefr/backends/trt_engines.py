@@ -14,7 +14,7 @@ from typing import Any
 from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, tolerates_half
 from edgefr.errors import DeviceError, ModelError
 from edgefr.models.cache import cached
-from edgefr.models.manifest import INPUT, MAP_SIDE, Model
+from edgefr.models.manifest import INPUT, Model
 from edgefr.models.pack import Pack
 from edgefr.models.prepare import prepare
 from edgefr.ops.bands import Bands
@@ -60,10 +60,8 @@ def pack_profiles(pack: Pack, bands: Bands) -> Iterator[tuple[Model, Profile]]:
         batches = [1, *slots, *(2 * count for count in slots if model is pack.embedder)]
         for profile in dict.fromkeys(profile_for(model, (batch, 3, size, size)) for batch in batches):
             yield model, profile
-        if insight := model.manifest.insight:
-            for tensor, width in ((insight.pixel_map, MAP_SIDE**2), (insight.components, 12 * size**2)):
-                if tensor is not None:
-                    yield model.giving(tensor, width), profile_for(model, (1, 3, size, size))
+        for view in model.views().values():
+            yield view, profile_for(model, (1, 3, size, size))
 
 
 class Engines:

@@ -67,12 +67,12 @@ def explain_attack(pipeline: Pipeline, reference: Reference | None, frame: Analy
 
 def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
     for model, crop in zip(pipeline.pack.pad, frame.pad_crops, strict=True):
-        if (insight := model.manifest.insight) is None:
+        if not (views := model.views()):
             continue
-        bona_fide = pipeline.run_crops(model.giving(insight.pixel_map, MAP_SIDE**2), [crop]).reshape(MAP_SIDE, -1)
+        bona_fide = pipeline.run_crops(views["pixel_map"], [crop]).reshape(MAP_SIDE, -1)
         found = {"pixel_map": tuple(map(tuple, (1 - bona_fide).tolist())), "pad_crop": crop}
-        if insight.components is not None:
-            planes = pipeline.run_crops(model.giving(insight.components, 4 * crop.size), [crop])
+        if "components" in views:
+            planes = pipeline.run_crops(views["components"], [crop])
             components = planes.reshape(4, 3, *crop.shape[:2]).transpose(0, 2, 3, 1)
             found["components"] = components[..., ::-1] if model.manifest.input.colour == "rgb" else components
         return found

@@ -112,6 +112,16 @@ class Model:
         """The same file, run for another of its tensors."""
         return Model(msgspec.structs.replace(self.manifest, output=Output(tensor, width)), self.folders)
 
+    def views(self) -> dict[str, Model]:
+        """What an explanation shows of an LMFD model: its `pixel_map`, and its `components` if it has them."""
+        insight = self.manifest.insight
+        if insight is None:
+            return {}
+        found = {"pixel_map": self.giving(insight.pixel_map, MAP_SIDE**2)}
+        if insight.components is not None:
+            found["components"] = self.giving(insight.components, 12 * self.crop.size**2)
+        return found
+
 
 def read_record(path: Path, kind: type[T]) -> T:
     """Reads a versioned JSON file."""
