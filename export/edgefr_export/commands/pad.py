@@ -9,7 +9,6 @@ from edgefr.cli.common import DONE, Arguments, Commands, add_command, report
 from edgefr.errors import InputError
 from edgefr_export.commands.training import (
     add_training_options,
-    is_first_process,
     open_pipeline,
     recipe_of,
     report_training,
@@ -93,7 +92,7 @@ def fine_tune_pad(args: Arguments) -> int:
     from edgefr_export.pad import train as training
 
     result = training.train_pad(starting_network(args, "pad"), data, recipe, args.output, pipeline, device)
-    if not is_first_process():
+    if not result:  # under torchrun, only the first process has one
         return DONE
     rates: dict[str, Any] = {
         "pack": evaluate_pad(pipeline, test).to_dict(),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,12 +68,8 @@ def starting_network(args: Arguments, role: Role) -> Any:
     return load_network(model)
 
 
-def is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 def report_training(args: Arguments, result: dict[str, Any], *more: str) -> int:
-    if is_first_process():
+    if result:  # under torchrun, only the first process has one
         figures = ", ".join(f"{name} {value:.4g}" for name, value in result["held_out"].items())
         best = f"epoch {result['best_epoch']} of {result['epochs']} was best: {figures}"
         report(args, result, best, *more, f"wrote {result['folder']}")
