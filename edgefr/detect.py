@@ -32,6 +32,10 @@ class View:
     large: float
     taps: int = _ALL_TAPS
 
+    def write(self, scene: np.ndarray) -> None:
+        for name in ("origin", "scale", "taps", "anchor", "large"):
+            scene[name] = getattr(self, name)
+
 
 def frame_view(width: int, height: int, anchor: tuple[float, float] | None) -> View:
     """A camera frame at a long side of 320 pixels. Reading 2×2 pixels for each keeps 4K as cheap as VGA."""
@@ -80,10 +84,10 @@ class Detector:
         assert manifest.threshold is not None
         self._input = self._device.buffer((1, 3, height, width), backend.input_type(model))
         self._letterbox = sampling.letterbox(self._device, scene, manifest.input, self._input)
-        self._choose = ChooseFace(self._device, scene, face, width, height, manifest.threshold)
-        self._runner = backend.runner(model, self._input, self._choose.cells)
+        self.choose = ChooseFace(self._device, scene, face, width, height, manifest.threshold)
+        self._runner = backend.runner(model, self._input, self.choose.cells)
 
     def enqueue(self) -> None:
         self._letterbox()
         self._runner.enqueue(self._device.stream)
-        self._choose.enqueue()
+        self.choose.enqueue()

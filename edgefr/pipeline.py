@@ -70,8 +70,7 @@ class Pipeline:
     def _run(self, view: View | None, branches: tuple[Work, ...] = ()) -> Face | None:
         """Finds a face in `view`, or with no view keeps the last one found, and runs `branches` on it."""
         if view is not None:
-            for name in ("origin", "scale", "taps", "anchor", "large"):
-                self._scene.host[name] = getattr(view, name)
+            view.write(self._scene.host)
         key = (view.size if view else None, branches)
         if key not in self._plans:
             self._plans[key] = self._plan(self._detector(view.size) if view else None, branches)

@@ -18,12 +18,12 @@ class ChooseFace:
         words = math.ceil(count / 32)
         self.cells = device.buffer((1, count, 16), np.float32)
         self._marks = device.buffer((words,), np.uint32)
-        self._scratch = device.buffer((count,), face.dtype)
+        self.faces = device.buffer((count,), face.dtype)  # the first `face.count` are all that were found
         self._device = device
         cells = struct("cells", values=self.cells, width=width, height=height, threshold=threshold)
         self._mark = struct("mark_cells", grid=(words, 1), cells=cells, marks=self._marks)
         self._choose = struct(
-            "choose_face", grid=(1, 1), cells=cells, scene=scene, marks=self._marks, scratch=self._scratch, chosen=face
+            "choose_face", grid=(1, 1), cells=cells, scene=scene, marks=self._marks, scratch=self.faces, chosen=face
         )
 
     def enqueue(self) -> None:

@@ -52,6 +52,11 @@ def rotate(picture: np.ndarray, random: Generator, degrees: float) -> np.ndarray
     return cv2.warpAffine(picture, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
 
+def mirror_half(picture: np.ndarray, random: Generator) -> np.ndarray:
+    """Mirrored, half of the time."""
+    return cv2.flip(picture, 1) if random.random() < 0.5 else picture
+
+
 def cut_out_patch(picture: np.ndarray, random: Generator) -> np.ndarray:
     side = int(random.uniform(0.1, 0.25) * len(picture))
     top, left = random.integers(0, len(picture) - side, 2)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from edgefr.cli.common import FAULT, program, progress, run_program
-from edgefr_export.commands import embedder, files, pad
+from edgefr_export.commands import detector, embedder, files, pad
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = program("edgefr-export", "Train, import and export networks for edgefr.", (pad, embedder, files))
+    groups = (pad, embedder, detector, files)
+    parser = program("edgefr-export", "Train, import and export networks for edgefr.", groups)
     if missing := [name for name in ("torch", "timm", "onnxscript") if find_spec(name) is None]:
         progress(f"edgefr-export: {', '.join(missing)} not installed: install edgefr's `train` extra")
         return FAULT

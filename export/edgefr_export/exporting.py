@@ -51,7 +51,7 @@ def _to_onnx(network: Network, example: Tensor, names: list[str]) -> onnx.ModelP
             (example,),
             input_names=["input"],
             output_names=names,
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=({0: torch.export.Dim("batch")},) if len(example) > 1 else None,
             opset_version=OPSET,
             dynamo=True,
             optimize=False,  # it would fold the batch norms, whose weights fine-tuning needs
@@ -98,13 +98,15 @@ def export_model(
     """Writes nothing unless the runtime's results equal torch's. `compact` rounds the weights to float16."""
     network.eval()
     large = {_PREFIX + name: value for name, value in network.named_parameters() if compact and value.ndim > 1}
-    size = network.config.crop.size
+    crop = network.config.input.crop
+    size = crop.size if crop else 96
     example = torch.randn(3, 3, size, size, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         for value in large.values():
             value.copy_(value.half())
         wanted = network.published(example)
-    model = _to_onnx(network, example[:2], list(wanted))
+    # The check runs another batch size, and for a detector another picture size, than the export saw.
+    model = _to_onnx(network, example[:2] if crop else torch.zeros(1, 3, 640, 640), list(wanted))
     _store_as_half(model, set(large))
     helper.set_model_props(model, {_CONFIG_KEY: msgspec.json.encode(network.config).decode()})
     data = model.SerializeToString()
@@ -123,24 +125,31 @@ def export_trained(network: Network, state: State, folder: Path, **options: Any)
     best = state.history[state.best_epoch]
     prefix = _PREFIX if any(name.startswith(_PREFIX) for name in state.best_weights) else ""  # trained with a head
     network.load_state_dict({name: state.best_weights[prefix + name] for name in network.state_dict()})
-    export_model(network, folder, "trained with edgefr-export", threshold=best.get("threshold"), **options)
+    calibrated = {"threshold": best["threshold"]} if "threshold" in best else {}
+    export_model(network, folder, "trained with edgefr-export", **calibrated | options)
     return {"folder": str(folder), "epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
 
 
-def run_graph(model: Model, inputs: np.ndarray) -> np.ndarray:
+def run_graph(model: Model, inputs: np.ndarray, width: int | None = None) -> np.ndarray:
     """Normalised inputs through the runtime's own preparation and CPU backend."""
     backend = open_backend("cpu")
     source = backend.device.buffer(inputs.shape, np.float32)
-    target = backend.device.buffer((len(inputs), model.manifest.output.width), np.float32)
+    target = backend.device.buffer((len(inputs), width or model.manifest.output.width), np.float32)
     source.host[...] = inputs
     backend.runner(model, source, target).enqueue(0)
     return target.host
 
 
 def _check(model: Model, example: Tensor, wanted: dict[str, Tensor]) -> None:
-    for name in (name for name in wanted if name in (model.manifest.output.tensor, "pixel_map")):
-        values = wanted[name].flatten(1).numpy()
-        found = run_graph(model.giving(name, values.shape[1]), example.numpy())
+    tensor = model.manifest.output.tensor
+    if isinstance(tensor, tuple):
+        checks = {"cells": (model, torch.cat([torch.cat([wanted[name] for name in row], -1) for row in tensor], 1))}
+    else:
+        names = wanted.keys() & {tensor, "pixel_map"}
+        checks = {name: (model.giving(name, wanted[name][0].numel()), wanted[name]) for name in names}
+    for name, (view, outputs) in checks.items():
+        values = outputs.flatten(1).numpy()
+        found = run_graph(view, example.numpy(), values.shape[1])
         error = np.abs(found - values).max() / max(1, np.abs(values).max())
         if not error <= TOLERANCE:
             raise ModelError(f"the export's {name} differs from torch's by {error:.2g}, and {TOLERANCE} is allowed")

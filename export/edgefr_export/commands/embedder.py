@@ -20,7 +20,9 @@ _RECIPE = Recipe(epochs=24, patience=24, batch=128, rate=0.025, schedule="cosine
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "train-embedder", train_embedder)
     parser.add_argument("photos", metavar="PHOTOS", help="a folder with a folder for each identity, or a CSV list")
-    parser.add_argument("--network", choices=("ir18", "ir34", "ir50", "ir100", "mobilefacenet"), help="default: ir50")
+    networks = ("ir18", "ir34", "ir50", "ir100", "mobilefacenet", "edge")
+    parser.add_argument("--network", choices=networks, help="default: ir50")
+    parser.add_argument("--no-pretrained", action="store_true", help="start `edge` without ImageNet's weights")
     parser.add_argument("--width", type=int, choices=(64, 128, 256, 512), help="of the embedding; default: 512")
     objective = parser.add_mutually_exclusive_group()
     objective.add_argument("--loss", choices=("arcface", "elasticface", "curricularface"), help="default: arcface")
@@ -47,7 +49,7 @@ def train_embedder(args: Arguments) -> int:
     from edgefr_export.networks.embedders import Embedder, EmbedderConfig
 
     config = EmbedderConfig(args.network or "ir50", args.width or 512)
-    network = starting_network(args, "embedder") if args.start else Embedder(config)
+    network = starting_network(args, "embedder") if args.start else Embedder(config, not args.no_pretrained)
     objective = teachers or args.loss or "arcface"
     result = training.train_embedder(network, photos, aligner, objective, args.samples, recipe, args.output, device)
     return report_training(args, result, "it decides once `edgefr calibrate` has set its threshold")

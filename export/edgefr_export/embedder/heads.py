@@ -52,8 +52,12 @@ class DistillationHead(nn.Module):
 
     def __init__(self, width: int, teachers: Sequence[int]) -> None:
         super().__init__()
-        self.rotation = nn.utils.parametrizations.orthogonal(nn.Linear(width, sum(teachers), bias=False))
+        self.basis = nn.Parameter(nn.init.orthogonal_(torch.empty(sorted((width, sum(teachers))))))
 
     def forward(self, embeddings: Tensor, taught: Tensor) -> Tensor:
         """`taught` joins the teachers' unit embeddings, so its cosines are the mean of theirs."""
-        return 1 - functional.cosine_similarity(self.rotation(embeddings), taught).mean()
+        # Cholesky makes the rows orthonormal, in one step where torch's parametrisation takes one a row.
+        factor = torch.linalg.cholesky(self.basis @ self.basis.T)
+        rotation = torch.linalg.solve_triangular(factor, self.basis, upper=False)
+        rotated = embeddings @ (rotation if embeddings.shape[1] == len(rotation) else rotation.T)
+        return 1 - functional.cosine_similarity(rotated, taught).mean()

@@ -1,4 +1,4 @@
-"""Face embedders: the IR networks of ArcFace, ElasticFace and CurricularFace, and MobileFaceNet."""
+"""Face embedders: the IR networks of ArcFace, ElasticFace and CurricularFace, MobileFaceNet, and a cut ResNet."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from msgspec import Struct
 from torch import Tensor, nn
 
 from edgefr.models.manifest import Crop, Input, Output
+from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
 
 STAGES = {"ir18": (2, 2, 2, 2), "ir34": (3, 4, 6, 3), "ir50": (3, 4, 14, 3), "ir100": (3, 13, 30, 3)}
 
 
 class EmbedderConfig(Struct, frozen=True, tag="embedder"):
-    architecture: str = "ir50"  # one of STAGES, or mobilefacenet
+    architecture: str = "ir50"  # one of STAGES, mobilefacenet or edge
     width: int = 512  # of the embedding
     curricular: bool = False  # CurricularFace's variant of IR
 
@@ -23,6 +24,8 @@ class EmbedderConfig(Struct, frozen=True, tag="embedder"):
 
     @property
     def input(self) -> Input:
+        if self.architecture == "edge":
+            return Input("input", "rgb", IMAGENET_MEAN, IMAGENET_STD, self.crop)
         return Input("input", "rgb", (127.5,) * 3, (127.5,) * 3, self.crop)
 
 
@@ -101,11 +104,28 @@ def _mobilefacenet(config: EmbedderConfig) -> tuple[nn.Module, list[nn.Module], 
     return nn.Sequential(_unit(3, 64, 3, 2), _unit(64, 64, 3, groups=64)), blocks, head
 
 
+class _Middle(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, :, 14:110, 8:104]
+
+
+def _edge(config: EmbedderConfig, pretrained: bool) -> tuple[nn.Module, list[nn.Module], nn.Module]:
+    """ResNet-18 less its last stage, on the middle 96×96 at a stride of 3. A CPU trains plain convolutions best."""
+    resnet = backbone("resnet18.a1_in1k", pretrained)
+    resnet.conv1.stride = (3, 3)
+    stem = nn.Sequential(_Middle(), resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
+    head = nn.Sequential(nn.Flatten(), nn.Linear(256 * 4 * 4, config.width, bias=False), nn.BatchNorm1d(config.width))
+    return stem, [resnet.layer1, resnet.layer2, resnet.layer3], head
+
+
 class Embedder(nn.Module):
-    def __init__(self, config: EmbedderConfig) -> None:
+    def __init__(self, config: EmbedderConfig, pretrained: bool = False) -> None:
         super().__init__()
         self.config = config
-        self.stem, blocks, head = (_ir if config.architecture in STAGES else _mobilefacenet)(config)
+        if config.architecture == "edge":
+            self.stem, blocks, head = _edge(config, pretrained)
+        else:
+            self.stem, blocks, head = (_ir if config.architecture in STAGES else _mobilefacenet)(config)
         self.blocks, self.head = nn.Sequential(*blocks), head
 
     def forward(self, x: Tensor) -> Tensor:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from typing import Any, Literal
 
-import timm
 import torch
 from msgspec import Struct
 from torch import Tensor, nn
@@ -14,8 +12,7 @@ from torch.nn import functional
 
 from edgefr.errors import ModelError
 from edgefr.models.manifest import MAP_SIDE, Crop, Input, Insight, Output
-
-_IMAGENET_MEAN, _IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
 
 
 class LmfdConfig(Struct, frozen=True, tag="lmfd"):
@@ -32,7 +29,7 @@ class LmfdConfig(Struct, frozen=True, tag="lmfd"):
 
     @property
     def input(self) -> Input:
-        return Input("input", "rgb", _IMAGENET_MEAN, _IMAGENET_STD, self.crop)
+        return Input("input", "rgb", IMAGENET_MEAN, IMAGENET_STD, self.crop)
 
 
 PRESETS = {
@@ -99,13 +96,7 @@ class ChannelGate(nn.Module):
 
 
 def _backbone(config: LmfdConfig, channels: int, pretrained: bool) -> nn.Module:
-    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which are not wanted
-    options = {"output_stride": 16} if config.dilated else {}
-    try:
-        return timm.create_model(config.backbone, pretrained, in_chans=channels, features_only=True, **options)  # type: ignore[arg-type]
-    except Exception as error:  # timm's, and those of the hub's client
-        advice = "; with no network, pass --no-pretrained" if pretrained else ""
-        raise ModelError(f"cannot load the backbone {config.backbone} ({str(error)[:200]}){advice}") from error
+    return backbone(config.backbone, pretrained, in_chans=channels, **({"output_stride": 16} if config.dilated else {}))
 
 
 class Lmfd(nn.Module):

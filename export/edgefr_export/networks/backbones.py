@@ -1,0 +1,22 @@
+"""timm's networks, with ImageNet's weights or random ones."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import timm
+
+from edgefr.errors import ModelError
+
+IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def backbone(name: str, pretrained: bool, **options: Any) -> Any:
+    """It gives a list of feature maps, one for each stage."""
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier's weights, which are not wanted
+    try:
+        return timm.create_model(name, pretrained, features_only=True, **options)
+    except Exception as error:  # timm's, and those of the hub's client
+        advice = "; with no network, pass --no-pretrained" if pretrained else ""
+        raise ModelError(f"cannot load the backbone {name} ({str(error)[:200]}){advice}") from error
