@@ -27,6 +27,7 @@ from edgefr.models.manifest import FORMAT, Manifest, Model, write_model
 from edgefr.models.store import read_model
 from edgefr_export.loop import State
 from edgefr_export.networks import Config, Network, build
+from edgefr_export.networks.detector import CELL
 
 OPSET, IR_VERSION = 18, 8  # what JetPack 6's TensorRT 10.3 reads
 TOLERANCE = 1e-3  # of the largest output, or of 1
@@ -80,6 +81,16 @@ def _to_onnx(network: Network, example: Tensor, names: list[str]) -> onnx.ModelP
     return model
 
 
+def _free_picture_size(model: onnx.ModelProto) -> None:
+    """The exporter writes a detector's number of cells into each Reshape, where -1 lets it take any picture."""
+    model.graph.initializer.append(numpy_helper.from_array(np.array([1, -1, CELL], np.int64), "cells"))
+    transposed = {node.output[0] for node in model.graph.node if node.op_type == "Transpose"}
+    for node in model.graph.node:
+        if node.op_type == "Reshape" and node.input[0] in transposed:
+            node.input[1] = "cells"
+    onnxscript.optimizer.remove_unused_nodes(model)
+
+
 def _store_as_half(model: onnx.ModelProto, names: set[str]) -> None:
     casts = []
     for tensor in model.graph.initializer:
@@ -107,6 +118,8 @@ def export_model(
         wanted = network.published(example)
     # The check runs another batch size, and for a detector another picture size, than the export saw.
     model = _to_onnx(network, example[:2] if crop else torch.zeros(1, 3, 640, 640), list(wanted))
+    if crop is None:
+        _free_picture_size(model)
     _store_as_half(model, set(large))
     helper.set_model_props(model, {_CONFIG_KEY: msgspec.json.encode(network.config).decode()})
     data = model.SerializeToString()
@@ -125,7 +138,7 @@ def export_trained(network: Network, state: State, folder: Path, **options: Any)
     best = state.history[state.best_epoch]
     prefix = _PREFIX if any(name.startswith(_PREFIX) for name in state.best_weights) else ""  # trained with a head
     network.load_state_dict({name: state.best_weights[prefix + name] for name in network.state_dict()})
-    calibrated = {"threshold": best["threshold"]} if "threshold" in best else {}
+    calibrated: dict[str, Any] = {"threshold": best["threshold"]} if "threshold" in best else {}
     export_model(network, folder, "trained with edgefr-export", **calibrated | options)
     return {"folder": str(folder), "epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -24,7 +25,7 @@ def _colour(random: Generator) -> list[int]:
 
 def _clutter(width: int, height: int, random: Generator) -> np.ndarray:
     """Blank, noise at any grain, or shapes and print on either."""
-    picture = np.full((height, width, 3), _colour(random), np.uint8)
+    picture: np.ndarray = np.full((height, width, 3), _colour(random), np.uint8)
     if random.random() < 0.6:
         cells = int(augment.log_uniform(random, 2, 256))
         noise = random.integers(0, 256, (cells, cells, 3), np.uint8)
@@ -89,14 +90,15 @@ def _shown(points: np.ndarray, extent: np.ndarray) -> np.ndarray:
 
 def draw(sources: Sequence[Labelled], random: Generator) -> tuple[np.ndarray, np.ndarray]:
     """A picture of `SIDE` × `SIDE`, and its faces."""
-    picture, found = np.empty((SIDE, SIDE, 3), np.uint8), [np.empty(0, FACE)]
+    picture: np.ndarray = np.empty((SIDE, SIDE, 3), np.uint8)
+    found = [np.empty(0, FACE)]
     across, down = ([0, *random.integers(56, SIDE - 56, int(random.random() < 0.4)), SIDE] for _ in range(2))
-    for left, right in zip(across, across[1:], strict=False):
-        for top, bottom in zip(down, down[1:], strict=False):
+    for left, right in pairwise(across):
+        for top, bottom in pairwise(down):
             if random.random() < 0.1:
                 picture[top:bottom, left:right] = _clutter(right - left, bottom - top, random)
                 continue
-            source = sources[random.integers(len(sources))]
+            source = sources[int(random.integers(len(sources)))]
             picture[top:bottom, left:right], faces = _view(source, right - left, bottom - top, random)
             faces["points"] += (left, top)
             found.append(faces)

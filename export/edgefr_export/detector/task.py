@@ -1,4 +1,4 @@
-"""What each of a detector's cells should give, and the loss on it. `Cells::decode` in kernels/faces.h is the inverse."""
+"""What a detector's cells should give, and the loss on it. `Cells::decode` in kernels/faces.h is the inverse."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from torch.utils.data import default_collate
 from edgefr.models.manifest import Input
 from edgefr_export import augment, loop
 from edgefr_export.detector import scenes
-from edgefr_export.networks.detector import STRIDES
+from edgefr_export.networks.detector import CELL, STRIDES
 
 _CELLS_ACROSS = 5  # a stride answers for the faces that span about this many of its cells
 _VALIDATION_SCENES = 512
@@ -33,7 +33,7 @@ def _cells() -> tuple[np.ndarray, np.ndarray]:
 def encode(faces: np.ndarray) -> dict[str, np.ndarray]:
     """A cell's score fades with its distance from a face, in place and in scale, so that scores change smoothly."""
     places, strides = _cells()
-    target, counts = np.zeros((len(strides), 15), np.float32), np.ones(len(strides), np.float32)
+    target, counts = np.zeros((len(strides), CELL), np.float32), np.ones(len(strides), np.float32)
     for face in faces:
         size = np.sqrt(face["size"].prod())
         distance = np.hypot(*(places * strides[:, None] - face["points"][0]).T)

@@ -91,7 +91,7 @@ class Composites:
 def seen_again(face: np.ndarray, random: Generator) -> np.ndarray:
     """The same face with other landmarks, under other light, through another camera."""
     matrix = cv2.getRotationMatrix2D((55.5, 70), random.normal(0, 2.5), np.exp(random.normal(0, 0.03)))
-    matrix[:, 2] += random.normal(0, 1.2, 2)
+    matrix[:, 2] = matrix[:, 2] + random.normal(0, 1.2, 2)
     face = cv2.warpAffine(face, matrix, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
     if random.random() < 0.4:
         light = np.exp(0.2 * augment.smooth_field(face.shape, random, 3))

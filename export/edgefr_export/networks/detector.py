@@ -12,6 +12,7 @@ from torch.nn import functional
 from edgefr.models.manifest import Input, Output
 
 STRIDES = (8, 16, 32)
+CELL = 15  # values: a face's logit, its box and its landmarks
 _PARTS = ("cls", "obj", "bbox", "kps")
 
 
@@ -49,12 +50,12 @@ class Detector(nn.Module):
         self.stages = nn.ModuleList([_Stage(16, fine, 2), _Stage(fine, middle, 2), _Stage(middle, coarse, 3)])
         self.narrow = nn.ModuleList([_unit(middle, fine, 1), _unit(coarse, middle, 1)])
         self.merge = nn.ModuleList([_unit(fine, fine), _unit(middle, middle)])
-        self.heads = nn.ModuleList(nn.Conv2d(width, 15, 1) for width in config.widths)
+        self.heads = nn.ModuleList(nn.Conv2d(width, CELL, 1) for width in config.widths)
         for head in self.heads:
-            head.bias.data[0] = -4  # type: ignore[index,union-attr]  # few cells hold a face
+            head.get_parameter("bias").data[0] = -4  # few cells hold a face
 
     def _levels(self, x: Tensor) -> list[Tensor]:
-        """For each stride, (n, cells, 15): a face's logit, its box and its landmarks."""
+        """For each stride, (n, cells, CELL)."""
         x = self.stem(x)
         maps = [x := stage(x) for stage in self.stages]
         for level in (1, 0):
@@ -62,14 +63,14 @@ class Detector(nn.Module):
             maps[level] = self.merge[level](maps[level] + coarser)
         with torch.autocast(x.device.type, enabled=False):  # half precision is too coarse for landmarks
             outputs = [head(features.float()) for head, features in zip(self.heads, maps, strict=True)]
-        return [output.permute(0, 2, 3, 1).reshape(len(x), -1, 15) for output in outputs]
+        return [output.permute(0, 2, 3, 1).reshape(len(x), -1, CELL) for output in outputs]
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat(self._levels(x), 1)
 
     def published(self, x: Tensor) -> dict[str, Tensor]:
         """The exported graph's outputs. YuNet's score is √(cls·obj), so one probability serves as both."""
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         for stride, cells in zip(STRIDES, self._levels(x), strict=True):
             parts = (cells[..., :1].sigmoid(), cells[..., :1].sigmoid(), cells[..., 1:5], cells[..., 5:])
             outputs |= {f"{name}_{stride}": part for name, part in zip(_PARTS, parts, strict=True)}
