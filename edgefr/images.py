@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgefr.errors import InputError
@@ -22,6 +24,7 @@ SUFFIXES = frozenset(
 )
 # Pillow's other readers include ones that start outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM", "GIF")
+_DATA_GROUP_2 = re.compile(rb"\x75.{1,5}\x7f\x61", re.DOTALL)  # its tag, its length, and the tag inside
 
 
 def name_of(image: object) -> str:
@@ -56,12 +59,16 @@ def load_image(image: ImageLike) -> np.ndarray:
     raise InputError(f"expected a path, encoded bytes or a BGR uint8 array, got {type(image).__name__}")
 
 
-def decode_image(data: bytes, name: str) -> np.ndarray:
+def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     if not data:
         raise InputError(f"{name} is empty")
+    if _DATA_GROUP_2.match(data):
+        from edgefr.passport import portrait
+
+        data, name = portrait(data, name), f"the portrait in {name}"
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
-            check_size(picture.width, picture.height, name)
+            check_size(picture.width, picture.height, name, max_pixels)
             ImageOps.exif_transpose(picture, in_place=True)
             plain = _to_rgb(picture)
             return np.frombuffer(plain.tobytes("raw", "BGR"), np.uint8).reshape(plain.height, plain.width, 3)
@@ -72,7 +79,7 @@ def decode_image(data: bytes, name: str) -> np.ndarray:
             raise InputError(f"{name} is a HEIC or AVIF image, which is not supported: save it as JPEG") from None
         raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from None
     except Image.DecompressionBombError:
-        raise InputError(f"{name} declares more than the limit of {MAX_PIXELS:,} pixels") from None
+        raise InputError(f"{name} declares more than the limit of {max_pixels:,} pixels") from None
     except Exception as error:  # each of Pillow's readers has its own errors
         raise InputError(f"{name} is damaged or truncated: {error}") from error
 
@@ -83,9 +90,18 @@ def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
     return output.getvalue()
 
 
-def check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{name} is {width}×{height}, over the limit of {MAX_PIXELS:,} pixels")
+def digest(frame: np.ndarray) -> bytes:
+    return xxhash.xxh3_128_digest(frame.data)
+
+
+def is_flat(frame: np.ndarray) -> bool:
+    """A live sensor repeats itself only when it is wholly black or saturated."""
+    return not np.ptp(frame[::8, ::8], axis=(0, 1)).any()
+
+
+def check_size(width: int, height: int, name: str, max_pixels: int = MAX_PIXELS) -> None:
+    if width * height > max_pixels:
+        raise InputError(f"{name} is {width}×{height}, over the limit of {max_pixels:,} pixels")
     if min(width, height) < MIN_SIDE:
         raise InputError(f"{name} is {width}×{height}, too small for a face: each side needs {MIN_SIDE} pixels")
 

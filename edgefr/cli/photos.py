@@ -60,8 +60,8 @@ def enroll(args: Arguments) -> int:
     """Save a photo's face as a reference that only you can read."""
     from edgefr.images import is_image_file
 
-    if is_image_file(Path(args.output)):
-        raise InputError(f"{args.output} is an image, which the reference would overwrite")
+    if is_image_file(Path(args.output)) or Path(args.output).resolve() == Path(args.photo).resolve():
+        raise InputError(f"{args.output} is the photo or another image, which the reference would overwrite")
     verifier = open_verifier(args)
     reference = verifier.enroll(args.photo, keep_image=not args.no_image)
     verifier.explain(reference, reference)  # keeps the masked embeddings, which halves each later explanation
