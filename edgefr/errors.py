@@ -1,8 +1,13 @@
 """The one exception family. Every message is a single line that names the cause."""
 
+from edgefr.addresses import scrubbed
+
 
 class EdgefrError(Exception):
     """Base of every error that edgefr raises on purpose."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(scrubbed(message))  # an address may have been typed where a file belongs
 
 
 class InputError(EdgefrError, ValueError):
@@ -15,6 +20,14 @@ class NoFaceError(InputError):
 
 class ModelError(EdgefrError):
     """A model, manifest or pack that is missing, damaged or not calibrated."""
+
+
+class MissingModelError(ModelError):
+    """A model's file that is not on this machine, and cannot be downloaded."""
+
+
+class LogError(EdgefrError):
+    """An audit log that cannot be opened, written or read."""
 
 
 class DeviceError(EdgefrError):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Generator, Iterable
 from pathlib import Path
 
 import numpy as np
 
+from edgefr.addresses import source_name
 from edgefr.errors import InputError
 from edgefr.files import naturally_sorted
 from edgefr.images import ImageLike, check_size, has_image_suffix, is_image_file, load_image
@@ -48,14 +48,13 @@ def _named(name: str) -> Frames:
             yield load_image(file), index / FOLDER_FPS
     elif os.path.isfile(name):  # noqa: PTH113
         yield from read_video(Path(name))
-    elif match := re.fullmatch(r"(?:/dev/video)?([0-9]{1,3})", name):
-        yield from _live(int(match[1]))
-    elif re.match(r"(?i)(rtsps?|https?)://|csi(:[0-9])?$", name) or "!" in name.split():
-        yield from _live(name)
     else:
-        from edgefr.camera import redacted
+        from edgefr.camera import is_live
 
-        raise InputError(f"{redacted(name)} is not a file, a folder, a camera index, a stream or a GStreamer pipeline")
+        if not is_live(name):
+            kinds = "a file, a folder, a camera index, a stream or a GStreamer pipeline"
+            raise InputError(f"{source_name(name)} is not {kinds}")
+        yield from _live(name)
 
 
 def _live(source: int | str) -> Frames:

@@ -26,7 +26,11 @@ def pytest_runtest_setup(item):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EDGEFR_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("EDGEFR_MODELS", raising=False)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        for name in ("EDGEFR_MODELS", "EDGEFR_TOKEN", "EDGEFR_CAMERA"):
+            patch.delenv(name, raising=False)
         yield
 
 
@@ -38,6 +42,11 @@ def toy_pack(tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy(toy_pack):
     return edgefr.Verifier("cpu", pack=toy_pack)
+
+
+@pytest.fixture(scope="session")
+def embedded():
+    return edgefr.Verifier("cpu", pack="embedded")
 
 
 @pytest.fixture(scope="session")

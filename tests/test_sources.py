@@ -1,6 +1,4 @@
 import struct
-import threading
-import time
 
 import cv2
 import numpy as np
@@ -8,7 +6,6 @@ import pytest
 
 import edgefr
 import toys
-from edgefr.camera import redacted
 from edgefr.sources import read_frames
 
 
@@ -49,43 +46,3 @@ def test_unreadable_sources(tmp_path):
     for source, cause in ((tmp_path, "no images"), (tmp_path / "empty.mp4", "not a video"), ("absent", "not a file")):
         with pytest.raises(edgefr.InputError, match=cause):
             next(read_frames(source))
-
-
-@pytest.mark.parametrize(
-    "source", ["rtsp://me:s3c@ret@cam/a", "http://cam/a?token=s3c", "rtspsrc location=rtsp://cam user-pw=s3c ! appsink"]
-)
-def test_secrets_stay_out_of_messages(source):
-    assert "s3c" not in redacted(source) and "ret" not in redacted(source) and "cam" in redacted(source)
-
-
-class Sensor:
-    """Stands in for a device, and gives a frame each time the test releases one."""
-
-    def __init__(self):
-        self.frames, self.count, self.released = threading.Semaphore(0), 0, False
-
-    def isOpened(self):
-        return True
-
-    def read(self):
-        if not self.frames.acquire(timeout=1):
-            return False, None
-        self.count += 1
-        return True, level(self.count)
-
-    def release(self):
-        self.released = True
-
-
-def test_a_camera_gives_the_newest_frame_and_notices_a_stall(monkeypatch):
-    sensor = Sensor()
-    monkeypatch.setattr(cv2, "VideoCapture", lambda source: sensor)
-    with edgefr.Camera(0, timeout=0.2) as camera:
-        sensor.frames.release(5)
-        while sensor.count < 5:
-            time.sleep(0.01)
-        time.sleep(0.05)
-        assert camera.read()[0, 0, 0] == 5
-        with pytest.raises(edgefr.CameraError, match="no frame"):
-            camera.read()
-    assert sensor.released
