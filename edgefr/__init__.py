@@ -7,7 +7,7 @@ import os
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from edgefr.errors import CameraError, DeviceError, EdgefrError, InputError, ModelError, NoFaceError
+from edgefr.errors import CameraError, DeviceError, EdgefrError, InputError, LogError, ModelError, NoFaceError
 
 # Python started in the checkout imports the sources, and finds the compiled module in the installed package.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -32,6 +32,7 @@ __all__ = [
     "EdgefrError",
     "Explanation",
     "InputError",
+    "LogError",
     "ModelError",
     "NoFaceError",
     "Outcome",

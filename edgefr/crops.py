@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,29 @@ class CropBatch:
         self._network()
         self._device.synchronize()
         return _finite(self._model, self._output.host).reshape(len(crops), self._bank.slots, -1)
+
+
+class SlicedBatch:
+    """`CropBatch` on a CPU, one image at a time, so that frames can pass in between."""
+
+    def __init__(self, backend: Backend, model: Model, count: int, bands: Bands | None) -> None:
+        self._model, device = model, backend.device
+        self._bank = FilterBank(device, model.manifest.input, backend.input_type(model), count, bands)
+        self._input = device.buffer((1, *self._bank.out.shape[1:]), self._bank.out.dtype)
+        self._output = device.buffer((1, model.manifest.output.width), np.float32)
+        self._network = _captured(backend, model, self._input, self._output)
+        self.size = self._bank.out.array.nbytes
+
+    def run(self, crops: np.ndarray, turn: Callable[[], AbstractContextManager[None]]) -> np.ndarray:
+        with turn():
+            self._bank.mask(crops)
+        outputs = []
+        for image in self._bank.out.array:
+            with turn():
+                self._input.array[0] = image
+                self._network()
+            outputs.append(_finite(self._model, self._output.host))
+        return np.reshape(outputs, (len(crops), self._bank.slots, -1))
 
 
 class Variants:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from edgefr.embed import similarity, unit
 from edgefr.explain.influence import Explanation
-from edgefr.results import Analysis, Prompt, Result, TextEnum
+from edgefr.explain.queue import Pending, Status
+from edgefr.results import Analysis, Prompt, Result, TextEnum, Timings
 
 MIN_PASSING = 3  # frames that each pass both tests
 EARLIEST_ACCEPT = 5  # usable frames before an accept, unless the transaction ends first
@@ -48,7 +51,27 @@ class Decision(Result):
     backend: str
     error: str | None = None  # the cause of the outcome `error`
     fmr: float | None = None  # the false match rate at `match_score`, for a pack from `edgefr calibrate`
-    explanation: Explanation | None = None
+    label: str = ""  # the caller's own text
+    id: str = field(default="", compare=False)
+    timings: Timings = field(default_factory=dict, compare=False)  # summed over the frames
+    pending: Pending | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def explanation(self) -> Explanation | None:
+        """It is made after the verdict, so reading it may wait."""
+        return self.pending.get() if self.pending else None
+
+    @property
+    def explanation_status(self) -> Status | None:
+        return self.pending.status if self.pending else None
+
+    def to_dict(self, wait: bool = True) -> dict[str, Any]:
+        """Without `wait`, an explanation that is not done yet is `None`."""
+        if wait and self.pending:
+            self.pending.get()
+        status = self.explanation_status
+        found = self.pending.value if self.pending and status == "done" else None
+        return super().to_dict() | {"explanation": found and found.to_dict(), "explanation_status": status}
 
     @property
     def accepted(self) -> bool:
@@ -71,6 +94,7 @@ class Scored:
     match: float
     attack: float
     analysis: Analysis
+    scene: np.ndarray | None = None  # the whole frame, reduced, if evidence is kept
 
 
 Verdict = tuple[Outcome, tuple[str, ...]]
@@ -82,18 +106,23 @@ class Evidence:
 
     reference: np.ndarray  # its embedding
     limits: Limits
-    frames: list[Scored] = field(default_factory=list)  # with crowded ones, whose attack evidence still counts
+    count: int = 0  # with crowded ones, whose attack evidence still counts
     usable: list[Scored] = field(default_factory=list)  # those that may count towards `accept`
     stranger: Scored | None = None  # the frame in which the person changed
+    _crowded: deque[Scored] = field(
+        default_factory=lambda: deque(maxlen=32)
+    )  # the latest, of which one may be explained
+    _attacks: float = 0.0  # summed over `count`
     _embeddings: np.ndarray | float = 0.0  # summed over `usable`
 
-    def add(self, analysis: Analysis) -> None:
+    def add(self, analysis: Analysis, scene: np.ndarray | None = None) -> None:
         quality, embedding, attack = analysis.quality, analysis.embedding, analysis.attack_score
         if quality is None or embedding is None or attack is None or quality.problems:
             return
-        frame = Scored(float(similarity(self.reference, embedding)), attack, analysis)
-        self.frames.append(frame)
+        frame = Scored(float(similarity(self.reference, embedding)), attack, analysis, scene)
+        self.count, self._attacks = self.count + 1, self._attacks + attack
         if quality.crowded:  # the followed "face" may be a hand, so it proves no change of person either
+            self._crowded.append(frame)
             return
         if self.usable and not similarity(unit(np.asarray(self._embeddings)), embedding) >= self.limits.match:
             self.stranger = frame
@@ -108,8 +137,8 @@ class Evidence:
     @property
     def attack_score(self) -> float | None:
         """Crowded frames may raise it, and never lower it."""
-        means = [fmean(frame.attack for frame in frames) for frames in (self.frames, self.usable) if frames]
-        return float(np.max(means)) if means else None
+        usable = fmean(frame.attack for frame in self.usable) if self.usable else 0
+        return float(np.maximum(self._attacks / self.count, usable)) if self.count else None
 
     @property
     def attacked(self) -> bool:
@@ -122,7 +151,7 @@ class Evidence:
         if self.stranger is not None:
             return Outcome.REFER, ("suspected_attack",) * self.attacked + ("change_of_person",)
         if self.attacked:
-            return (Outcome.REFER, ("suspected_attack",)) if final or len(self.frames) >= EARLIEST_FLAG else None
+            return (Outcome.REFER, ("suspected_attack",)) if final or self.count >= EARLIEST_FLAG else None
         if match is None or len(self.usable) < (MIN_PASSING if final else EARLIEST_ACCEPT):
             return None
         passing = sum(frame.match >= limits.match and frame.attack < limits.attack for frame in self.usable)
@@ -136,14 +165,15 @@ class Evidence:
             return Outcome.REFER, ("close_to_threshold",)
         return Outcome.REJECT, ("different_person",)
 
-    def typical(self) -> Analysis | None:
+    def typical(self) -> Scored | None:
         """The frame to explain: the one whose deciding score is nearest the mean."""
         attack, match = self.attack_score, self.match_score
         if attack is not None and self.attacked:
-            return min(self.frames, key=lambda frame: abs(frame.attack - attack)).analysis
+            frames = filter(None, (*self.usable, *self._crowded, self.stranger))
+            return min(frames, key=lambda frame: abs(frame.attack - attack))
         if match is None:
             return None
         # After a change of person, an officer needs to see whichever of the two is not the holder.
         if self.stranger is not None and self.stranger.match < match:
-            return self.stranger.analysis
-        return min(self.usable, key=lambda frame: abs(frame.match - match)).analysis
+            return self.stranger
+        return min(self.usable, key=lambda frame: abs(frame.match - match))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from edgefr.errors import InputError
 
 PathLike = str | os.PathLike[str]
+FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_folder() -> Path:
@@ -20,6 +23,13 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("edgefr")
+
+
+def state_folder() -> Path:
+    """Where the service keeps its token and its log, unless it is told otherwise."""
+    import platformdirs
+
+    return platformdirs.user_state_path("edgefr")
 
 
 @contextmanager
@@ -43,6 +53,16 @@ def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
 def write_file(path: PathLike, data: bytes, private: bool = False) -> None:
     with replacing(path, private) as draft:
         draft.write_bytes(data)
+
+
+def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(file)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA) else cell for cell in row
+        )
 
 
 def read_file(path: PathLike, limit: int) -> bytes:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
 from edgefr import _native, detect, quality
 from edgefr.backends.base import FRAME_SIDE, Backend
-from edgefr.crops import CropBatch, FaceBranch, MakeVariants, Variants
+from edgefr.crops import CropBatch, FaceBranch, MakeVariants, SlicedBatch, Variants
 from edgefr.detect import Detector, View
 from edgefr.embed import similarity, unit
 from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
@@ -20,10 +22,11 @@ from edgefr.models.manifest import Model
 from edgefr.models.pack import Pack
 from edgefr.ops.bands import Bands
 from edgefr.ops.device import Work
+from edgefr.pacing import Traffic
 from edgefr.pad import attack_scores
-from edgefr.results import Analysis, Face
+from edgefr.results import Analysis, Face, Timings, stopwatch
 
-Batch = TypeVar("Batch", CropBatch, Variants)
+Batch = TypeVar("Batch", CropBatch, SlicedBatch, Variants)
 
 _BATCH_BYTES = {"cpu": 32 * 2**20, "cuda": 128 * 2**20}  # of the inputs of the batches that are kept
 
@@ -37,7 +40,11 @@ class Pipeline:
             pack.name,
             f"{backend.name} ({backend.device.name}{', fp16' * backend.half})",
         )  # every result names both
-        self._lock = threading.RLock()
+        self._lock, self._traffic = threading.RLock(), Traffic()
+        self.failing = threading.Event()  # set from a fault of the backend until its next success
+        self._hurry: threading.Event | None = None  # see `yielding`
+        self._last_turn = 0.005  # its length in seconds, and a first guess
+        self._timings: Timings = {}
         self._detectors: dict[tuple[int, int], Detector] = {}
         self._plans: dict[tuple[tuple[int, int] | None, tuple[Work, ...]], Work] = {}
         self._batches: dict[tuple[Any, ...], Any] = {}
@@ -46,17 +53,45 @@ class Pipeline:
             self._face = self._device.buffer((), _native.layouts["face"], mirrored=True)
             self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face)
             self._pads = [FaceBranch(backend, model, self._scene, self._face) for model in pack.pad]
+            pads = [self._timed("pad", pad.enqueue) for pad in self._pads]
+            self._with_embedding = (self._timed("embed", self._embedder.enqueue), *pads)
+            self._without_embedding = (self._embedder.enqueue_crop, *pads)
             self._detector((FRAME_SIDE, FRAME_SIDE))  # a missing model fails here, not at a gate
+
+    def yielding(self, hurry: threading.Event) -> Pipeline:
+        """This pipeline for one thread whose `run_crops` keeps to the gaps between frames, until `hurry` is set."""
+        view = copy.copy(self)
+        view._hurry = hurry
+        return view
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock, self._device.current():
+        if self._hurry is not None:
+            self._traffic.wait_for_gap(self._last_turn, self._hurry)
+        with nullcontext() if self._hurry else self._traffic.foreground(), self._lock, self._device.current():
+            start = time.monotonic()
             try:
                 yield
-            except EdgefrError:
+            except EdgefrError as error:
+                if isinstance(error, DeviceError):
+                    self.failing.set()
                 raise
             except Exception as error:  # each engine has its own errors
+                self.failing.set()
                 raise DeviceError(f"{self.labels[1]} failed: {' '.join(str(error).split())}") from error
+            self.failing.clear()
+            # A short turn says little of the next, and a very long one was a model loading.
+            self._last_turn = min(max(time.monotonic() - start, 0.003), 0.1)
+
+    def _timed(self, stage: str, work: Work) -> Work:
+        """On a GPU the stages are one graph, with one time."""
+        timings = self._timings
+
+        def timed() -> None:
+            with stopwatch(timings, stage):
+                work()
+
+        return timed if self._device.name == "cpu" else work
 
     def _detector(self, size: tuple[int, int]) -> Detector:
         if size not in self._detectors:
@@ -79,14 +114,14 @@ class Pipeline:
         return detect.read_face(self._face.host)
 
     def _plan(self, detector: Detector | None, branches: Sequence[Work]) -> Work:
-        device = self._device
+        device, find = self._device, self._timed("detect", detector.enqueue) if detector else None
 
         def enqueue() -> None:
-            if detector is None:
+            if find is None:
                 device.upload(self._face)
             else:
                 device.upload(self._scene)
-                detector.enqueue()
+                find()
             # A GPU cannot know yet whether there is a face, so it always runs the branches.
             if branches and (device.name != "cpu" or self._face.host["count"] > 0):
                 device.branches(branches)
@@ -112,15 +147,16 @@ class Pipeline:
     ) -> Analysis:
         """Every stage, on the large face nearest `anchor`. `search` looks harder if there seems to be none."""
         height, width = frame.shape[:2]
-        first = self._embedder.enqueue if embed else self._embedder.enqueue_crop
-        branches = (first, *(pad.enqueue for pad in self._pads))
+        branches = self._with_embedding if embed else self._without_embedding
         with self._turn():
-            self._place(frame)
-            face = self._run(detect.frame_view(width, height, anchor), branches)
-            if face is None and search and (face := self._search(frame)):
-                self._run(None, branches)
+            self._timings.clear()
+            with stopwatch(self._timings, "frame"):
+                self._place(frame)
+                face = self._run(detect.frame_view(width, height, anchor), branches)
+                if face is None and search and (face := self._search(frame)):
+                    self._run(None, branches)
             if face is None:
-                return Analysis(*self.labels)
+                return Analysis(*self.labels, timings=dict(self._timings))
             crop = self._embedder.pixels()
             return Analysis(
                 *self.labels,
@@ -130,6 +166,7 @@ class Pipeline:
                 embedding=unit(self._embedder.output()) if embed else None,
                 crop=crop,
                 pad_crops=tuple(pad.pixels() for pad in self._pads),
+                timings=dict(self._timings),
             )
 
     def locate(self, frame: np.ndarray) -> Face | None:
@@ -153,8 +190,16 @@ class Pipeline:
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
+        key = (model, len(crops), bands)
+        if self._hurry is None or self._device.name != "cpu":
+            with self._turn():
+                return self._kept(CropBatch, *key).run(np.asarray(crops))
         with self._turn():
-            return self._kept(CropBatch, model, len(crops), bands).run(np.asarray(crops))
+            batch = self._take(SlicedBatch, *key)  # no other thread may have it between turns
+        outputs = batch.run(np.asarray(crops), self._turn)
+        with self._lock:
+            self._keep(batch, key)
+        return outputs
 
     def score_variants(self, pair: Sequence[np.ndarray], bands: Bands, make: MakeVariants) -> np.ndarray:
         """The match score of each pair that `make` puts together from the bands of `pair`."""
@@ -163,11 +208,16 @@ class Pipeline:
         return similarity(embeddings[:, 0], embeddings[:, 1])
 
     def _kept(self, kind: Callable[..., Batch], *key: Any) -> Batch:
-        batch = self._batches.pop(key, None) or kind(self.backend, *key)
+        return self._keep(self._take(kind, *key), key)
+
+    def _take(self, kind: Callable[..., Batch], *key: Any) -> Batch:
+        return self._batches.pop((kind, *key), None) or kind(self.backend, *key)
+
+    def _keep(self, batch: Batch, key: tuple[Any, ...]) -> Batch:
         room = _BATCH_BYTES[self._device.name] - batch.size
         while self._batches and sum(kept.size for kept in self._batches.values()) > room:
             del self._batches[next(iter(self._batches))]  # the least recently used
-        self._batches[key] = batch
+        self._batches[(type(batch), *key)] = batch
         return batch
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:

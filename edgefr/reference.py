@@ -16,6 +16,7 @@ from edgefr.ops.bands import Bands
 
 MAGIC = b"edgefr reference\n"
 FORMAT = 1
+MAX_MASKED = 8  # sets of bands whose embeddings are kept
 _MAX_BYTES = 64 * 2**20
 _DIGEST_BYTES = 32
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +26,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return value.value if isinstance(value, enum.Enum) else value
+
+
+Timings = dict[str, float]  # milliseconds, by stage
+
+
+@contextmanager
+def stopwatch(timings: Timings, stage: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    timings[stage] = timings.get(stage, 0) + 1000 * (time.perf_counter() - start)
 
 
 class TextEnum(str, enum.Enum):
@@ -83,6 +96,7 @@ class Analysis(Result):
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # unit length
     crop: np.ndarray | None = field(default=None, repr=False, compare=False)  # the aligned face
     pad_crops: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # one for each PAD model
+    timings: Timings = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

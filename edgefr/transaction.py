@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 import threading
 import time
+import uuid
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
-import xxhash
 
-from edgefr.decision import Decision, Evidence, Limits, Outcome
+from edgefr.addresses import scrubbed
+from edgefr.conclusions import Conclusions
+from edgefr.decision import Decision, Evidence, Limits, Outcome, Scored
 from edgefr.errors import DeviceError, InputError, ModelError
-from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import check_explainable, explain_attack, explain_match
-from edgefr.images import ImageLike, load_image
+from edgefr.explain.queue import Make
+from edgefr.images import ImageLike, digest, is_flat, load_image
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 from edgefr.quality import prompt_for
 from edgefr.reference import Reference
-from edgefr.results import Analysis, Face, Prompt, Result
+from edgefr.results import Analysis, Face, Prompt, Result, Timings
 
 DEADLINE = 10.0
 MAX_DEADLINE = 600.0
+MAX_FRAMES = 50_000
+MAX_LABEL = 200
 FROZEN_SECONDS = 2.0
+STALLED_SECONDS = 3.0
+_SCENE_SIDE = 480  # of a frame that is kept as evidence, at most
 EXPLAIN = ("flagged", "always", "never")
 
 
@@ -34,12 +42,22 @@ class Step(Result):
     prompt: Prompt  # for the traveller
     face: Face | None  # for drawing a guide
     decision: Decision | None  # for the gate and the officer
+    timings: Timings = field(default_factory=dict, repr=False, compare=False)  # of this frame
 
 
 class Transaction:
     """Made by `Verifier.transaction`. Its clock starts at the first frame."""
 
-    def __init__(self, pipeline: Pipeline, reference: Reference, deadline: float, explain: str, bands: Bands) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        conclusions: Conclusions,
+        reference: Reference,
+        deadline: float,
+        explain: str,
+        bands: Bands,
+        label: str,
+    ) -> None:
         pack = pipeline.pack
         if pack.match_threshold is None or pack.attack_threshold is None:
             slot = "embedder" if pack.match_threshold is None else "PAD"
@@ -48,11 +66,18 @@ class Transaction:
             raise InputError(f"expected a deadline over 0 and up to {MAX_DEADLINE:g} seconds, got {deadline!r}")
         if explain not in EXPLAIN:
             raise InputError(f"expected explain to be one of {', '.join(EXPLAIN)}, got {explain!r}")
+        if (
+            not isinstance(label, str)
+            or len(label) > MAX_LABEL
+            or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", label)
+        ):
+            raise InputError(f"expected a label of one line of text, up to {MAX_LABEL} characters")
         if explain != "never":
             check_explainable(reference, bands)
         self.decision: Decision | None = None
-        self._pipeline, self._reference = pipeline, reference
-        self._deadline, self._explain, self._bands = deadline, explain, bands
+        self.id = uuid.uuid4().hex  # its decision's, too
+        self._pipeline, self._conclusions, self._reference, self._label = pipeline, conclusions, reference, label
+        self.deadline, self._explain, self._bands = deadline, explain, bands
         limits = Limits(pack.match_threshold, pack.attack_threshold, pack.refer_margin)
         self._evidence = Evidence(reference.embedding, limits)
         self._lock = threading.RLock()
@@ -64,6 +89,7 @@ class Transaction:
         self._latest = Analysis(*pipeline.labels)
         self._anchor: tuple[float, float] | None = None
         self._problems: Counter[str] = Counter()
+        self._timings: Timings = {}
 
     def __enter__(self) -> Transaction:
         return self
@@ -82,10 +108,13 @@ class Transaction:
         if timestamp is not None and not (isinstance(timestamp, float | numbers.Real) and math.isfinite(timestamp)):
             raise InputError(f"expected a timestamp in seconds, got {timestamp!r}")
         with self._lock:
+            earlier = self._latest
             if self.decision is None:
-                self._take(load_image(frame), time.monotonic() if timestamp is None else float(timestamp))
+                self._take(load_image(frame), timestamp)
             prompt = prompt_for(self._latest.quality) if self.decision is None else self.decision.outcome.prompt
-            return Step(prompt, self._latest.face, self.decision)
+            return Step(
+                prompt, self._latest.face, self.decision, {} if self._latest is earlier else self._latest.timings
+            )
 
     def finish(self) -> Decision:
         """Decides on the frames so far, as the deadline or the end of a source does."""
@@ -103,47 +132,50 @@ class Transaction:
     def fail(self, reason: str, message: str) -> Decision:
         """Ends in `error`, unless there is a decision already."""
         with self._lock:
-            return self._decide(Outcome.ERROR, (reason,), message) if self.decision is None else self.decision
+            return self._decide(Outcome.ERROR, (reason,), scrubbed(message)) if self.decision is None else self.decision
 
-    def _take(self, frame: np.ndarray, now: float) -> None:
+    def _take(self, frame: np.ndarray, timestamp: float | None) -> None:
+        now = time.monotonic() if timestamp is None else float(timestamp)
         self._start = now if self._start is None else self._start
-        self._seconds = max(self._seconds, now - self._start)
-        if self._seconds > self._deadline:
+        silence, self._seconds = now - self._start - self._seconds, max(self._seconds, now - self._start)
+        if self._seconds > self.deadline or self._seen >= MAX_FRAMES:
+            if timestamp is None and silence > STALLED_SECONDS:  # whoever those frames showed may have left
+                self.fail("camera_fault", f"no frame came for {silence:.0f} seconds")
             self.finish()
             return
         self._seen += 1
-        digest = xxhash.xxh3_128_digest(frame.data)
-        if digest in self._digests:
-            # A repeat is no new evidence. A live sensor repeats itself only when it is black or saturated.
-            self._repeating = bool(np.ptp(frame[::8, ::8], axis=(0, 1)).any())
+        if (picture := digest(frame)) in self._digests:  # a repeat is no new evidence
+            self._repeating = not is_flat(frame)
             if self._repeating and self._seconds - self._last_new >= FROZEN_SECONDS:
                 self._frozen()
             return
-        self._digests.add(digest)
+        self._digests.add(picture)
         self._last_new, self._repeating = self._seconds, False
         try:
             self._latest = self._pipeline.analyze(frame, self._anchor)
         except (DeviceError, ModelError) as error:
             self.fail("device_fault", str(error))
             return
-        self._note(self._latest)
+        self._note(self._latest, frame)
         if verdict := self._evidence.verdict(final=False):
             self._decide(*verdict)
 
-    def _note(self, analysis: Analysis) -> None:
+    def _note(self, analysis: Analysis, frame: np.ndarray) -> None:
+        for stage, spent in analysis.timings.items():
+            self._timings[stage] = round(self._timings.get(stage, 0) + spent, 3)
         if analysis.face is None or analysis.quality is None:
             self._problems["no_face"] += 1
             return
         self._anchor = analysis.face.centre
         self._problems.update(analysis.quality.problems + ("second_face",) * analysis.quality.crowded)
-        self._evidence.add(analysis)
+        step = math.ceil(max(frame.shape) / _SCENE_SIDE)
+        self._evidence.add(analysis, frame[::step, ::step].copy() if self._conclusions.keeps_evidence else None)
 
     def _frozen(self) -> Decision:
         return self.fail("frozen_camera", "the camera repeats one identical frame")
 
     def _decide(self, outcome: Outcome, reasons: tuple[str, ...], error: str | None = None) -> Decision:
         evidence = self._evidence
-        pack, backend = self._pipeline.labels
         decision = Decision(
             outcome,
             reasons,
@@ -151,29 +183,29 @@ class Transaction:
             evidence.attack_score,
             evidence.limits.match,
             evidence.limits.attack,
-            len(evidence.frames if evidence.attacked else evidence.usable),
+            evidence.count if evidence.attacked else len(evidence.usable),
             self._seen,
             self._seconds,
-            pack,
-            backend,
-            error,
-            self._pipeline.pack.fmr(evidence.match_score),
+            *self._pipeline.labels,
+            error=error,
+            fmr=self._pipeline.pack.fmr(evidence.match_score),
+            label=self._label,
+            id=self.id,
+            timings=dict(self._timings),
         )
+        frame = None if outcome is Outcome.ERROR else evidence.typical()
         wanted = outcome.flagged if self._explain == "flagged" else self._explain == "always"
-        if wanted and outcome is not Outcome.ERROR:
-            try:
-                decision = replace(decision, explanation=self._explanation())
-            except (DeviceError, ModelError) as fault:
-                decision = replace(
-                    decision, outcome=Outcome.ERROR, reasons=("device_fault", *reasons), error=str(fault)
-                )
-        self.decision = decision
-        return decision
+        make = self._explainer(frame.analysis) if frame and wanted else None
+        pictures = self._pictures(frame) if frame and outcome.flagged else {}
+        self.decision = self._conclusions.conclude(decision, make, pictures)
+        return self.decision
 
-    def _explanation(self) -> Explanation | None:
-        frame = self._evidence.typical()
-        if frame is None or frame.crop is None:
-            return None
+    def _explainer(self, frame: Analysis) -> Make:
+        assert frame.crop is not None
         if self._evidence.attacked:
-            return explain_attack(self._pipeline, self._reference, frame, self._bands)
-        return explain_match(self._pipeline, self._reference, frame.crop, self._bands)
+            return partial(explain_attack, reference=self._reference, frame=frame, bands=self._bands)
+        return partial(explain_match, reference=self._reference, probe=frame.crop, bands=self._bands)
+
+    def _pictures(self, frame: Scored) -> dict[str, np.ndarray]:
+        pictures = {"reference": self._reference.crop, "presented": frame.analysis.crop, "scene": frame.scene}
+        return {name: picture for name, picture in pictures.items() if picture is not None}

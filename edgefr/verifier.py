@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,7 +13,9 @@ from statistics import fmean
 import numpy as np
 
 from edgefr import images
+from edgefr.audit.log import AuditLog
 from edgefr.backends.choose import open_backend
+from edgefr.conclusions import Conclusions
 from edgefr.decision import Decision
 from edgefr.embed import similarity
 from edgefr.errors import CameraError, InputError, NoFaceError
@@ -47,12 +50,31 @@ class Verifier:
         pad: PathLike | Sequence[PathLike] | None = None,
         threads: int | None = None,
         precision: str = "auto",
+        log: PathLike | None = None,
+        evidence_days: float | None = None,
     ) -> None:
+        """With `log`, a folder, each decision is durable there before it is returned.
+
+        With `evidence_days` too, pictures of flagged decisions are kept there for that long.
+        """
+        if log is None and evidence_days is not None:
+            raise InputError("evidence is kept in the audit log, and no log is named")
         self.pack = load_pack(pack, embedder=embedder, pad=pad, models=models)
         self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads, precision))
         self.backend = self.pipeline.labels[1]
         if self.pipeline.backend.device.name != "cpu":
             check_agreement(self.pipeline, Pipeline(self.pack, open_backend("cpu", threads=threads)))
+        self.conclusions = Conclusions(self.pipeline, None if log is None else AuditLog(log, evidence_days))
+
+    def close(self) -> None:
+        """Finishes the queued explanations, and closes the log. Python's exit does the same."""
+        self.conclusions.close()
+
+    def __enter__(self) -> Verifier:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
 
     def enroll(self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False) -> Reference:
         """Without `keep_image`, the reference holds no picture and explains only the default bands."""
@@ -83,13 +105,16 @@ class Verifier:
         *,
         aligned: bool = False,
         where: int = 0,
+        background: bool = False,
     ) -> Explanation:
         """Each frequency band's influence on the match score. `band` is their width, in cycles.
 
-        For the `where` most influential bands, it also maps where on the face they matter.
+        For the `where` most influential bands, it also maps where on the face they matter. In the `background`,
+        it gives way to other threads' frames, as a decision's explanation does.
         """
         bands = Bands(band, norm)
-        result = explain_match(self.pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
+        pipeline = self.pipeline.yielding(threading.Event()) if background else self.pipeline
+        result = explain_match(pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
         return replace(result, regions=find_regions(self.pipeline, result, where)) if where else result
 
     def analyze(self, frame: ImageLike) -> Analysis:
@@ -121,9 +146,11 @@ class Verifier:
         explain: str = "flagged",
         band: float = 8,
         norm: str = "l2",
+        label: str = "",
     ) -> Transaction:
-        """For a caller who owns the camera, and pushes its frames."""
-        return Transaction(self.pipeline, self.enroll(reference), deadline, explain, Bands(band, norm))
+        """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log."""
+        bands = Bands(band, norm)
+        return Transaction(self.pipeline, self.conclusions, self.enroll(reference), deadline, explain, bands, label)
 
     def verify(
         self,
@@ -134,6 +161,7 @@ class Verifier:
         explain: str = "flagged",
         band: float = 8,
         norm: str = "l2",
+        label: str = "",
         on_step: Callable[[Step], None] | None = None,
     ) -> Decision:
         """One whole transaction. `on_step` is called after each frame, with the traveller's prompt."""
@@ -142,7 +170,7 @@ class Verifier:
                 f"{images.name_of(source)} is a still image, and verify needs a camera, a video or a folder of frames: "
                 "use compare or pad"
             )
-        transaction = self.transaction(reference, deadline=deadline, explain=explain, band=band, norm=norm)
+        transaction = self.transaction(reference, deadline=deadline, explain=explain, band=band, norm=norm, label=label)
         with transaction, closing(read_frames(source)) as frames:
             try:
                 for frame, timestamp in frames:

@@ -56,9 +56,9 @@ def test_rules(frames, outcome, reasons):
 
 def test_the_frame_nearest_the_mean_is_explained():
     frames = [frame(attack=0.6), frame(attack=0.82), frame(attack=1.0)]
-    assert run(frames)[1].typical() is frames[1]
+    assert run(frames)[1].typical().analysis is frames[1]
     frames = [frame(match=0.0), frame(match=0.3), frame(match=0.12)]
-    assert run(frames)[1].typical() is frames[2]
+    assert run(frames)[1].typical().analysis is frames[2]
 
 
 def test_the_traveller_cannot_tell_reject_from_refer():

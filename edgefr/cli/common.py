@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from edgefr.addresses import scrubbed
 from edgefr.errors import EdgefrError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ SOURCE_HELP = "a camera index, csi[:N], a video, a folder of frames, an RTSP add
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(FAULT, f"{self.prog}: {message} (see --help)\n")
+        self.exit(FAULT, f"{self.prog}: {scrubbed(message)} (see --help)\n")
 
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +72,12 @@ def add_band_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--norm", type=str.lower, choices=("l1", "l2"), default="l2", help="default: l2")
 
 
+def add_log_options(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--log", metavar="DIR", help=text)
+    kept = "also keep pictures of flagged decisions in the log, for this long; default: none are kept"
+    parser.add_argument("--evidence-days", metavar="DAYS", type=float, help=kept)
+
+
 def given(args: Arguments, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
@@ -84,7 +91,8 @@ def open_pack(args: Arguments) -> Pack:
 def open_verifier(args: Arguments) -> Verifier:
     from edgefr.verifier import Verifier
 
-    return Verifier(**given(args, "device", "backend", "pack", "pad", "embedder", "models", "threads", "precision"))
+    models = given(args, "pack", "pad", "embedder", "models")
+    return Verifier(**models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days"))
 
 
 def check_plots(*paths: str | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from edgefr.cli.common import (
@@ -14,15 +15,20 @@ from edgefr.cli.common import (
     Commands,
     add_band_options,
     add_command,
+    add_log_options,
     check_plots,
+    given,
+    open_pack,
     open_verifier,
     progress,
     report,
 )
 from edgefr.cli.text import decision_lines, score_text
+from edgefr.errors import MissingModelError
 
 if TYPE_CHECKING:
     from edgefr.transaction import Step
+    from edgefr.verifier import Verifier
 
 DEMO_PLOT = "edgefr-demo.png"
 
@@ -36,18 +42,33 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--explain", choices=("flagged", "always", "never"), default="flagged", help="default: flagged")
     parser.add_argument("--deadline", metavar="SECONDS", type=float, default=10, help="default: 10")
     parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture, if there is one")
+    parser.add_argument("--label", default="", help="your own text for the decision, such as a gate's name")
     add_band_options(parser)
+    add_log_options(parser, "write the decision to the audit log in this folder")
 
     parser = add_command(commands, "pad", pad)
     parser.add_argument("source", metavar="SOURCE", help=f"an image, {SOURCE_HELP}")
     parser.add_argument("--seconds", type=float, default=3, help="how long to watch a live source; default: 3")
 
 
+def _demo_verifier(args: Arguments) -> Verifier:
+    """The one place where a pack stands in for another, because a demo decides about nobody."""
+    from edgefr.models.store import within_reach
+
+    if not given(args, "pack", "embedder", "pad"):
+        with suppress(MissingModelError):
+            if within_reach(open_pack(args).models):
+                return open_verifier(args)
+        progress("The standard pack cannot be downloaded, so this demo uses the less accurate embedded pack.")
+        args.pack = "embedded"
+    return open_verifier(args)
+
+
 def demo(args: Arguments) -> int:
     """Run two transactions on a simulated camera, and plot the flagged one."""
     from edgefr.demo import HOLDER, travellers
 
-    verifier = open_verifier(args)
+    verifier = _demo_verifier(args)
     reference = verifier.enroll(HOLDER)
     note = (
         "The camera is simulated: public-domain portraits, moved and relit. The transactions are real.\n"
@@ -75,8 +96,9 @@ def verify(args: Arguments) -> int:
             progress(shown := step.prompt)
 
     check_plots(args.plot)
-    options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm")}
-    decision = open_verifier(args).verify(args.reference, args.source, on_step=show_prompt, **options)
+    options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label")}
+    with open_verifier(args) as verifier:
+        decision = verifier.verify(args.reference, args.source, on_step=show_prompt, **options)
     if args.plot and decision.explanation is not None:
         decision.explanation.plot(args.plot)
     report(args, decision.to_dict(), *decision_lines(decision))

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgefr.errors import InputError
-from edgefr.files import read_file, write_file
+from edgefr.files import FORMULA, read_file, write_file, write_rows
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
 _HEADER_LINES = 20  # a title may stand above the header
-_FORMULA = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,14 +91,10 @@ def _rows(
 
 
 def _unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell
+    """Less the apostrophe that `write_rows` adds."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA) else cell
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` takes off."""
-    output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(header)
-    for row in rows:
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA) else cell for cell in row)
+    write_rows(output := io.StringIO(), header, rows)
     write_file(path, output.getvalue().encode())

@@ -60,9 +60,10 @@ class Explanation(Result):
 
     def plot(self, path: PathLike) -> None:
         """Writes a picture, whose type follows the name. It shows faces, so only its owner can read it."""
-        from edgefr.explain.plots import plot_explanation
+        from edgefr.explain.plots import draw
+        from edgefr.figures import save_figure
 
-        plot_explanation(self, path)
+        save_figure(draw(self), path, private=True)
 
 
 def influences(scores: np.ndarray, bands: Bands, typical: Typical | None = None) -> tuple[tuple[Band, ...], float]:

@@ -14,7 +14,7 @@ from edgefr.models.manifest import MAP_SIDE, Typical
 from edgefr.ops.bands import Bands
 from edgefr.pad import attack_scores
 from edgefr.pipeline import Pipeline
-from edgefr.reference import Reference
+from edgefr.reference import MAX_MASKED, Reference
 from edgefr.results import Analysis
 
 Subject = Reference | np.ndarray  # an enrolled face, or an aligned crop
@@ -41,7 +41,7 @@ def masked_embeddings(pipeline: Pipeline, subjects: list[Subject], bands: Bands)
     made = iter(pipeline.embed(crops, bands) if crops else ())
     results = [next(made) if kept is None else kept for kept in found]
     for subject, embeddings in zip(subjects, results, strict=True):
-        if isinstance(subject, Reference):
+        if isinstance(subject, Reference) and len(subject.masked) < MAX_MASKED:
             subject.masked[bands] = embeddings
     return results
 

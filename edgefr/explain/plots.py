@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from edgefr.explain.windows import windows
-from edgefr.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, save_figure, tidy
-from edgefr.files import PathLike
+from edgefr.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, tidy
 
 if TYPE_CHECKING:
     from edgefr.explain.influence import Explanation
@@ -26,7 +25,7 @@ _LEGENDS = {
 }
 
 
-def plot_explanation(explanation: Explanation, path: PathLike) -> None:
+def draw(explanation: Explanation) -> Figure:
     strip = _insight if explanation.pixel_map else _regions if explanation.regions else None
     text = "\n".join(textwrap.fill(line, 100) for line in (explanation.summary, *explanation.notes))
     figure = new_figure(10, (8.3 if strip else 6) + 0.25 * len(explanation.notes))
@@ -44,7 +43,7 @@ def plot_explanation(explanation: Explanation, path: PathLike) -> None:
     figure.supxlabel(
         f"{footer}; Σ|Δ| = {explanation.total:.3g}", x=0.99, ha="right", size=8, color=GREY, parse_math=False
     )
-    save_figure(figure, path, private=True)
+    return figure
 
 
 def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:

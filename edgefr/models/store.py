@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from edgefr.errors import ModelError
+from edgefr.errors import MissingModelError, ModelError
 from edgefr.files import PathLike, cache_folder
 from edgefr.models.manifest import Manifest, Model
 
@@ -47,10 +50,33 @@ def read_model(model: Model) -> bytes:
     return _download(manifest).read_bytes()
 
 
+def within_reach(models: Sequence[Model], seconds: float = 3) -> bool:
+    """Whether each file is here, or else the first missing one's address answers in time."""
+    url, answered = next((model.manifest.url for model in models if not locate(model)), None), threading.Event()
+    if url is None:
+        return True
+    import requests
+
+    def ask() -> None:
+        with suppress(OSError):
+            requests.head(url, timeout=seconds, allow_redirects=True).raise_for_status()
+            answered.set()
+
+    # On a thread, because a timeout covers neither the name's look-up nor the sum of its addresses.
+    (thread := threading.Thread(target=ask, daemon=True)).start()
+    thread.join(seconds)
+    return answered.is_set()
+
+
 def _download(manifest: Manifest) -> Path:
-    advice = "put it in a folder and name that with --models or EDGEFR_MODELS"
+    advice = (
+        "put it in a folder and name that with --models or EDGEFR_MODELS, "
+        "or try edgefr with the less accurate --pack embedded, which needs no download"
+    )
     if manifest.url is None:
-        raise ModelError(f"{manifest.file} ({manifest.source}) was not found and has no download address: {advice}")
+        raise MissingModelError(
+            f"{manifest.file} ({manifest.source}) was not found and has no download address: {advice}"
+        )
     import pooch
 
     target = _download_path(manifest)
@@ -63,5 +89,5 @@ def _download(manifest: Manifest) -> Path:
             cause = "the file there has another sha256"
         else:
             cause = f"HTTP {response.status_code}" if response is not None else error.strerror or type(error).__name__
-        raise ModelError(f"cannot download {manifest.file} from {manifest.url} ({cause}): {advice}") from error
+        raise MissingModelError(f"cannot download {manifest.file} from {manifest.url} ({cause}): {advice}") from error
     return target

@@ -1,0 +1,79 @@
+"""`audit`."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgefr.cli.common import DONE, OTHER_VERDICT, Arguments, Commands, add_command, progress, report
+from edgefr.errors import InputError
+
+if TYPE_CHECKING:
+    from edgefr.audit.log import AuditLog, Entry
+
+
+def add_commands(commands: Commands) -> None:
+    actions = commands.add_parser("audit", help="Verify, list or export an audit log.")
+    actions = actions.add_subparsers(title="actions", metavar="ACTION", required=True)
+    parsers = [add_command(actions, *action) for action in (("verify", verify), ("list", listing), ("export", export))]
+    for parser in parsers:
+        parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the service's, in the state folder")
+    parsers[0].add_argument("--head", metavar="HASH", type=str.lower, help="one printed earlier, which must be there")
+    parsers[1].add_argument("--flagged", action="store_true", help="only reject and refer")
+    parsers[1].add_argument("--limit", type=int, default=50, help="default: 50")
+    parsers[2].add_argument("--csv", action="store_true", help="one row for each decision; implied by FILE.csv")
+    parsers[2].add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+
+
+def _open(args: Arguments) -> closing[AuditLog]:
+    from edgefr.audit.log import AuditLog
+    from edgefr.files import state_folder
+
+    return closing(AuditLog(args.folder or state_folder() / "log", create=False))
+
+
+def verify(args: Arguments) -> int:
+    """Check that no record was altered or removed."""
+    with _open(args) as log:
+        count, head, problem = log.chain.verify(args.head)
+    lines = [f"broken: {problem}"] if problem else [f"intact: {count} records", f"head {head}"]
+    report(args, {"intact": problem is None, "records": count, "head": head, "problem": problem}, *lines)
+    return OTHER_VERDICT if problem else DONE
+
+
+def _line(entry: Entry) -> str:
+    match, attack = ("    -" if entry[key] is None else f"{entry[key]:5.2f}" for key in ("match_score", "attack_score"))
+    notes = [*entry["reasons"], *(f"overridden to {item['outcome']}" for item in entry["overrides"][-1:])]
+    fixed = f"{entry['time'][:19]}Z {entry['id']} {entry['outcome']:7} {match} {attack:>6}"
+    return f"{fixed} {', '.join(notes)} {entry['label']}".rstrip()
+
+
+def listing(args: Arguments) -> int:
+    """List the newest decisions."""
+    if not 1 <= args.limit <= 100_000:
+        raise InputError(f"expected a limit from 1 to 100,000, got {args.limit}; `audit export` gives them all")
+    with _open(args) as log:
+        entries = list(itertools.islice(log.entries(args.flagged), args.limit))
+    report(args, {"decisions": entries}, f"{'time':20} {'id':32} outcome match attack", *map(_line, entries))
+    return DONE
+
+
+def export(args: Arguments) -> int:
+    """Write every record as a line of JSON, or every decision as a row of CSV."""
+    from edgefr.audit.export import write_csv, write_lines
+    from edgefr.files import replacing
+
+    write = write_csv if args.csv or (args.output and args.output.suffix.lower() == ".csv") else write_lines
+    with _open(args) as log:
+        if args.output is None:
+            write(log, sys.stdout)
+            return DONE
+        if str(args.output.resolve()).startswith(str(log.chain.path.resolve())):
+            raise InputError(f"{args.output} is the log itself, which the export would overwrite")
+        with replacing(args.output, private=True) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            write(log, file)
+    progress(f"wrote {args.output}")
+    return DONE

@@ -1,0 +1,42 @@
+"""Finds the gaps between frames, so that background work slows no traveller."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LONGEST_GAP = 0.2  # a longer one was between travellers, and says nothing of the next
+_OVERDUE = 0.05  # a frame this late is not coming
+_LEAST_SHARE = 1 / 25  # of the time, which background work takes even when there are no gaps
+_POLL = 0.002
+
+
+class Traffic:
+    """Times are in seconds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._active, self._ended, self._gap = 0, 0.0, 0.0
+
+    @contextmanager
+    def foreground(self) -> Iterator[None]:
+        with self._lock:
+            gap = 0 if self._active else time.monotonic() - self._ended
+            self._active, self._gap = self._active + 1, gap if gap < _LONGEST_GAP else 0
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._active, self._ended = self._active - 1, time.monotonic()
+
+    def wait_for_gap(self, needed: float, hurry: threading.Event) -> None:
+        """Returns when work of `needed` seconds should end before the next frame, if that keeps the last one's pace."""
+        latest = time.monotonic() + needed / _LEAST_SHARE
+        while (now := time.monotonic()) < latest:
+            idle = now - self._ended
+            if not self._active and (idle + 1.5 * needed < self._gap or idle > self._gap + _OVERDUE):
+                return
+            if hurry.wait(_POLL):
+                return
