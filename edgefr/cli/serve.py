@@ -1,0 +1,61 @@
+"""`serve`."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from edgefr.cli.common import DONE, Arguments, Commands, add_command, add_log_options, open_verifier, progress
+from edgefr.errors import InputError
+
+_EXPOSED_TOKEN = 16  # characters, at least, where other machines can guess at it
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "serve", serve)
+    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000, help="0 takes a free one; default: 8000")
+    camera = "the gate's own: an index, csi[:N], an RTSP address or a GStreamer pipeline; default: EDGEFR_CAMERA"
+    parser.add_argument("--camera", metavar="SOURCE", default=os.environ.get("EDGEFR_CAMERA"), help=camera)
+    token = parser.add_mutually_exclusive_group()
+    token.add_argument("--token", help="other users of the machine can see it here; default: EDGEFR_TOKEN")
+    token.add_argument("--token-file", type=Path, metavar="FILE", help="made if missing; default: in the state folder")
+    add_log_options(parser, "the audit log's folder; default: in the state folder")
+
+
+def serve(args: Arguments) -> int:
+    """Serve the HTTP API, the traveller's page and the officer's console."""
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart", "prometheus_client"))):
+        raise InputError("the service's libraries are not installed: install edgefr's `serve` extra")
+    from edgefr.camera import Camera
+    from edgefr.files import state_folder
+    from edgefr.service.access import Credentials, stored_token
+    from edgefr.service.app import Server, listen
+    from edgefr.service.gate import Gate
+
+    token, origin = None if args.token_file else args.token or os.environ.get("EDGEFR_TOKEN"), "as given"
+    if not token:
+        path = args.token_file or state_folder() / "token"
+        token, origin = stored_token(path), f"in {path}"
+    credentials, args.log = Credentials(token), args.log or state_folder() / "log"
+    with listen(args.host, args.port) as socket:
+        host, port = socket.getsockname()[:2]
+        if not ipaddress.ip_address(host).is_loopback and len(token) < _EXPOSED_TOKEN:
+            raise InputError(f"expected a token of {_EXPOSED_TOKEN} characters or more, since {host} is not loopback")
+        verifier = open_verifier(args)
+        server = Server(Gate(verifier, Camera(args.camera) if args.camera else None), credentials)
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        progress(f"pack {verifier.pack.name}, on {verifier.backend}; the log is in {args.log}; the token is {origin}")
+        if sys.stderr.isatty():  # never into a journal
+            progress(f"the traveller's page: {address}/kiosk#{credentials.tokens['kiosk']}")
+        progress(f"serving {address}, with the officer's console at {address}/console")
+        # uvicorn raises the signal again once it has stopped, and a stop that was asked for is no fault.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            server.run([socket])
+    return DONE

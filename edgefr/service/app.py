@@ -1,0 +1,88 @@
+"""The application, and the server that runs it."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+from importlib import metadata
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.formparsers import MultiPartParser
+
+from edgefr.errors import EdgefrError, InputError, ModelError
+from edgefr.service import limits
+from edgefr.service.access import Credentials
+from edgefr.service.gate import Gate
+from edgefr.service.guard import Guard
+from edgefr.service.routes import decisions, kiosk, operation, pages, photos, transactions
+from edgefr.service.schemas import Problem
+
+# Starlette writes a larger upload to a temporary file, and no face may reach the disk unasked.
+MultiPartParser.spool_max_size = limits.UPLOAD_BYTES + 1
+
+
+async def _own_error(request: Request, error: Exception) -> Response:
+    status = 422 if isinstance(error, InputError) else 409 if isinstance(error, ModelError) else 503
+    return JSONResponse({"detail": str(error)}, status)
+
+
+async def _invalid(request: Request, error: Exception) -> Response:
+    """One line, which does not repeat what was sent."""
+    assert isinstance(error, RequestValidationError)
+    first = error.errors()[0]
+    cause = "expected an uploaded file, not text" if "UploadFile" in first["msg"] else first["msg"]
+    return JSONResponse({"detail": f"{first['loc'][-1]}: {cause}"}, 422)
+
+
+def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
+    # FastAPI's own pages for the description load their scripts from the internet.
+    app = FastAPI(
+        title="edgefr", version=metadata.version("edgefr"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.gate, app.state.credentials = gate, credentials
+    problems: dict[int | str, dict[str, Any]] = {status: {"model": Problem} for status in ("4XX", "5XX")}
+    for module in (transactions, photos, decisions):
+        app.include_router(module.router, prefix="/v1", responses=problems)
+    for module in (kiosk, operation, pages):
+        app.include_router(module.router, responses=problems)
+    app.add_exception_handler(EdgefrError, _own_error)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_middleware(Guard, credentials, gate.metrics.refusal)
+    describe = app.openapi
+
+    def with_token() -> dict[str, Any]:
+        description = describe()
+        description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return description | {"security": [{"token": []}]}
+
+    app.openapi = with_token  # type: ignore[method-assign]
+    return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.create_server(address, family=family)
+        # asyncio turns Nagle's delay off only on a socket that names its protocol.
+        return socket.socket(family, kind, protocol, bound.detach())
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise InputError(f"cannot listen on {host} port {port}: {getattr(error, 'strerror', None) or error}") from error
+
+
+class Server(uvicorn.Server):
+    """`run` serves until a signal comes, or `should_exit` is set."""
+
+    def __init__(self, gate: Gate, credentials: Credentials) -> None:
+        options: dict[str, Any] = {"log_level": "warning", "access_log": False, "server_header": False}
+        app = create_app(gate, credentials)
+        super().__init__(uvicorn.Config(app, ws="none", lifespan="off", timeout_graceful_shutdown=5, **options))
+        self._gate = gate
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.to_thread(self._gate.interrupt)  # first, so that streams end with their decision
+        await super().shutdown(sockets)
+        await asyncio.to_thread(self._gate.close)

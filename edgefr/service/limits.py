@@ -1,0 +1,22 @@
+"""The service's bounds, and the answer past one."""
+
+from __future__ import annotations
+
+from starlette.exceptions import HTTPException
+
+UPLOAD_BYTES = 32 * 2**20
+KIOSK_UPLOAD_BYTES = 4 * 2**20
+UPLOAD_SECONDS = 30
+FRAME_PIXELS = 36_000_000  # 8K
+REQUESTS = 32  # at once, for each credential; as many streams again
+OPEN_TRANSACTIONS = 32
+ENDED_TRANSACTIONS = 256  # that can still be asked for; their decisions stay in the log
+FIRST_FRAME_SECONDS = 30
+REFERENCES = 1000
+REFERENCE_SECONDS = 3600
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, message: str) -> None:
+        retry = {"Retry-After": "1"}
+        super().__init__(status, message, {401: {"WWW-Authenticate": "Bearer"}, 429: retry, 503: retry}.get(status))

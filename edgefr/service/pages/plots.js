@@ -1,0 +1,57 @@
+// A decision's scores and heat plots. Orange is what speaks against the traveller.
+import { html, svg } from "./elements.js";
+
+const WIDTH = 420, HEIGHT = 140, LEFT = 38;
+const MEANINGS = { match: ["more alike", "less alike"], attack: ["more like an attack", "more like a live face"] };
+const percent = (share) => `${Math.round(100 * share)}%`;
+const figure = (caption, drawing, attributes = {}) => html("figure", attributes, html("figcaption", {}, caption), drawing);
+
+export function gauge(title, score, threshold, passes) {
+  const x = (value) => 300 * Math.min(Math.max(value, 0), 1), at = x(threshold);
+  const drawing = svg("svg", { viewBox: "0 0 300 34", role: "img", "aria-label": title },
+    svg("rect", { class: "track", y: 5, width: 300, height: 10, rx: 5 }),
+    svg("rect", { class: passes ? "for" : "against", y: 5, width: score === null ? 0 : Math.max(x(score), 4), height: 10, rx: 5 }),
+    svg("path", { class: "mark", d: `M${at} 1v18` }),
+    svg("text", { x: Math.min(Math.max(at, 45), 255), y: 31, "text-anchor": "middle" }, `threshold ${threshold.toFixed(2)}`));
+  return figure([title, html("b", {}, score === null ? "none" : score.toFixed(3))], drawing);
+}
+
+function bars(title, bands, key, colour) {
+  const values = bands.flatMap((band) => [band[key], ...((key === "absolute" && band.typical) || [])]);
+  const top = Math.ceil(10 * Math.max(0.1, ...values)) / 10, bottom = Math.floor(10 * Math.min(0, ...values)) / 10;
+  const x = (cycles) => LEFT + ((WIDTH - LEFT) * cycles) / bands.at(-1).high;
+  const y = (value) => 8 + ((HEIGHT - 8) * (top - value)) / (top - bottom);
+  const edges = [0, ...bands.map((band) => band.high)].filter((_, index) => index % Math.ceil(bands.length / 12) === 0);
+  return figure(title, svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT + 32}`, role: "img", "aria-label": title },
+    [...new Set([bottom, 0, top])].flatMap((level) => [
+      svg("path", { class: level ? "grid" : "mark", d: `M${LEFT} ${y(level)}H${WIDTH}` }),
+      svg("text", { x: LEFT - 5, y: y(level) + 4, "text-anchor": "end" }, percent(level)),
+    ]),
+    bands.map((band) => {
+      const span = x(band.high) - x(band.low), place = { x: x(band.low) + 0.06 * span, y: y(Math.max(band[key], 0)) };
+      return svg("rect", { class: `bar ${colour(band)}`, ...place, width: 0.88 * span, height: Math.abs(y(band[key]) - y(0)) },
+        svg("title", {}, `${band.low} to ${band.high} cycles: ${percent(band[key])}`));
+    }),
+    bands.filter((band) => key === "absolute" && band.typical).map((band) => {
+      const middle = x((band.low + band.high) / 2), [low, high] = band.typical.map(y);
+      return svg("path", { class: "mark", d: `M${middle - 3} ${low}h6m-3 0V${high}m-3 0h6` });
+    }),
+    edges.map((edge) => svg("text", { x: x(edge), y: HEIGHT + 14, "text-anchor": "middle" }, String(edge))),
+    svg("text", { x: (LEFT + WIDTH) / 2, y: HEIGHT + 30, "text-anchor": "middle" }, "← coarse shapes · cycles across the crop · fine texture →")));
+}
+
+function suspicionMap(rows) {
+  const cells = rows.flatMap((row, y) => row.map((value, x) =>
+    svg("rect", { class: value >= 0.5 ? "against" : "for", x, y, width: 1, height: 1, opacity: Math.abs(2 * value - 1) })));
+  const drawing = svg("svg", { viewBox: `0 0 ${rows.length} ${rows.length}`, "shape-rendering": "crispEdges" }, cells);
+  return figure("Face and surroundings: orange is suspect", drawing, { class: "map" });
+}
+
+export function heatPlots({ kind, bands, pixel_map }) {
+  const against = (band) => band.delta > 0 === (kind === "match");
+  const [blue, orange] = kind === "match" ? MEANINGS.match : MEANINGS.attack.toReversed();
+  return html("div", { class: "plots" },
+    bars(`How much each band matters${bands[0].typical ? "; lines span most genuine pairs" : ""}`, bands, "absolute", () => "plain"),
+    bars(`Blue bands look ${blue}, orange ones ${orange}`, bands, "directed", (band) => (against(band) ? "against" : "for")),
+    pixel_map && suspicionMap(pixel_map));
+}
