@@ -36,4 +36,4 @@ def train_detector(args: Arguments) -> int:
 
     network = starting_network(args, "detector") if args.start else Detector(DetectorConfig())
     result = training.train_detector(network, photos, teacher, args.samples, recipe, args.output, device)
-    return report_training(args, result)
+    return report_training(args, result, f"use it with --detector {args.output}")

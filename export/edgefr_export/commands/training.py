@@ -53,7 +53,10 @@ def open_pipeline(args: Arguments, **replaced: Any) -> Pipeline:
     """For finding faces and for teachers. Unless told otherwise it stays on the CPU, and leaves the GPU to training."""
     from edgefr.verifier import Verifier
 
-    options: dict[str, Any] = {"device": "cpu", **given(args, "pack", "pad", "embedder", "models", "threads")}
+    options: dict[str, Any] = {
+        "device": "cpu",
+        **given(args, "pack", "detector", "pad", "embedder", "models", "threads"),
+    }
     return Verifier(**options | replaced).pipeline
 
 

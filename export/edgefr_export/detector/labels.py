@@ -16,7 +16,7 @@ from edgefr.models.manifest import Model
 
 # `points` are the box's centre and then the landmarks. A face that is not `sure` is neither taught nor background.
 FACE = np.dtype([("points", np.float32, (6, 2)), ("size", np.float32, 2), ("sure", bool)])
-_SURE, _POSSIBLE = 0.8, 0.5
+_SURE, _POSSIBLE = 0.8, 0.6
 
 
 def label(backend: Backend, teacher: Model, paths: Sequence[Path]) -> Iterator[np.ndarray]:

@@ -48,11 +48,29 @@ def _clutter(width: int, height: int, random: Generator) -> np.ndarray:
     return picture
 
 
+def _faceless(source: Labelled, width: int, height: int, random: Generator) -> np.ndarray:
+    """What a detector mistakes for faces: hands, ears, hair and logos, repeated at any size and angle."""
+    photo = np.array(load_image(source[0]))
+    for face in source[1]:
+        (left, top), (right, bottom) = (face["points"][0] + [[-0.45], [0.45]] * face["size"]).astype(int).clip(0)
+        if (hole := photo[top:bottom, left:right]).size:
+            corner = [
+                random.choice([0, whole - part]) for whole, part in zip(photo.shape[:2], hole.shape, strict=False)
+            ]
+            filling = photo[corner[0] : corner[0] + len(hole), corner[1] : corner[1] + hole.shape[1]]
+            hole[...] = cv2.blur(filling, (len(hole) // 2 + 1,) * 2) if random.random() < 0.5 else filling.mean((0, 1))
+    centre = random.uniform(0, 1, 2) * photo.shape[1::-1]
+    angle = random.uniform(0, 360) if random.random() < 0.5 else random.normal(0, 15)
+    matrix = cv2.getRotationMatrix2D(centre.tolist(), angle, augment.log_uniform(random, 90, 700) / max(photo.shape))
+    matrix[:, 2] = matrix[:, 2] + (width / 2, height / 2) - centre
+    return cv2.warpAffine(photo, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+
+
 def _view(source: Labelled, width: int, height: int, random: Generator) -> tuple[np.ndarray, np.ndarray]:
     """Part of a photo, turned and stretched, and the faces in that part."""
     photo, faces = load_image(source[0]), source[1].copy()
     extent = np.array(photo.shape[1::-1])
-    if len(faces) and random.random() < 0.75:
+    if len(faces) and random.random() < 0.92:
         main = faces[faces["size"][:, 0].argmax()]
         size = augment.log_uniform(random, 45, 130) if random.random() < 0.4 else augment.log_uniform(random, 16, 240)
         scale, centre = min(size, 1.3 * min(width, height)) / np.sqrt(main["size"].prod()), main["points"][0]
@@ -95,15 +113,16 @@ def draw(sources: Sequence[Labelled], random: Generator) -> tuple[np.ndarray, np
     across, down = ([0, *random.integers(56, SIDE - 56, int(random.random() < 0.4)), SIDE] for _ in range(2))
     for left, right in pairwise(across):
         for top, bottom in pairwise(down):
-            if random.random() < 0.1:
-                picture[top:bottom, left:right] = _clutter(right - left, bottom - top, random)
-                continue
+            tile, size, kind = picture[top:bottom, left:right], (right - left, bottom - top), random.random()
             source = sources[int(random.integers(len(sources)))]
-            picture[top:bottom, left:right], faces = _view(source, right - left, bottom - top, random)
+            if kind < 0.28:
+                tile[...] = _clutter(*size, random) if kind < 0.06 else _faceless(source, *size, random)
+                continue
+            tile[...], faces = _view(source, *size, random)
             faces["points"] += (left, top)
             found.append(faces)
-    if random.random() < 0.3:  # dim rooms, washed-out prints and black-and-white photos
-        gain = augment.log_uniform(random, 0.15, 1.2)
+    if random.random() < 0.35:  # dim rooms, burnt-out faces, washed-out prints and black-and-white photos
+        gain = augment.log_uniform(random, 0.2, 1) if random.random() < 0.55 else random.uniform(1.2, 2.1)
         lift = random.choice([0, random.uniform(0, 255 * max(0, 1 - gain))])
         picture = augment.recolour(picture, gain, lift, random.choice([0, 0.5, 1, 1]))
     if random.random() < 0.1:

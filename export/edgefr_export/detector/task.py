@@ -20,6 +20,7 @@ from edgefr_export.detector import scenes
 from edgefr_export.networks.detector import CELL, STRIDES
 
 _CELLS_ACROSS = 5  # a stride answers for the faces that span about this many of its cells
+_BACKGROUND = 4  # the weight of its cells: a photo has far more of them than a training scene
 _VALIDATION_SCENES = 512
 
 
@@ -56,7 +57,7 @@ def _losses(cells: Tensor, batch: loop.Batch) -> dict[str, Tensor]:
     target, wanted = batch["target"], batch["target"][..., 0]
     total = wanted.sum().clamp(min=1)
     # The quality focal loss, which leaves out the many cells that are already right.
-    focus = batch["counts"] * (cells[..., 0].sigmoid() - wanted).abs()
+    focus = batch["counts"] * (cells[..., 0].sigmoid() - wanted).abs() * torch.where(wanted > 0, 1, _BACKGROUND)
     score = (focus * functional.binary_cross_entropy_with_logits(cells[..., 0], wanted, reduction="none")).sum()
     own = wanted > 0
     errors, span = (cells[own] - target[own]).abs() * wanted[own, None], target[own][:, 3:5].mean(1, keepdim=True).exp()

@@ -93,6 +93,10 @@ def seen_again(face: np.ndarray, random: Generator) -> np.ndarray:
     matrix = cv2.getRotationMatrix2D((55.5, 70), random.normal(0, 2.5), np.exp(random.normal(0, 0.03)))
     matrix[:, 2] = matrix[:, 2] + random.normal(0, 1.2, 2)
     face = cv2.warpAffine(face, matrix, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
+    if random.random() < 0.3:  # a webcam exposes for the room, which leaves a face dark or burnt out
+        level = random.choice([random.uniform(35, 100), random.uniform(190, 290)])
+        gain = np.clip(level / face[36:100, 28:84].mean(), 0.2, 3) * np.exp(random.normal(0, 0.04, 3))
+        face = augment.recolour(face, gain, saturation=random.uniform(0.4, 1.1))
     if random.random() < 0.4:
         light = np.exp(0.2 * augment.smooth_field(face.shape, random, 3))
         face = cv2.multiply(face, cv2.merge([light] * 3), dtype=cv2.CV_8U)

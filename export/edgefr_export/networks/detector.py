@@ -13,12 +13,12 @@ from edgefr.models.manifest import Input, Output
 
 STRIDES = (8, 16, 32)
 CELL = 15  # values: a face's logit, its box and its landmarks
+THRESHOLD = 0.88  # a face's middle is taught to score 1, and ears, hands and logos reach 0.8
 _PARTS = ("cls", "obj", "bbox", "kps")
 
 
 class DetectorConfig(Struct, frozen=True, tag="detector"):
     widths: tuple[int, int, int] = (32, 48, 64)  # at each stride
-    threshold: float = 0.7
 
     @property
     def input(self) -> Input:
@@ -79,4 +79,4 @@ class Detector(nn.Module):
     def description(self) -> dict[str, Any]:
         """The manifest's fields that follow from the network."""
         output = Output(tuple(tuple(f"{name}_{stride}" for name in _PARTS) for stride in STRIDES), 16)
-        return {"role": "detector", "input": self.config.input, "output": output, "threshold": self.config.threshold}
+        return {"role": "detector", "input": self.config.input, "output": output, "threshold": THRESHOLD}
