@@ -18,6 +18,7 @@ from edgefr.results import Face
 
 SIMILAR_SIZE = 0.6  # in a frame, a face this wide against another is of similar size
 PHOTO_SIMILAR_SIZE = 0.75  # higher, so that a passport's ghost portrait is never the main one
+TURN_MARGIN = 0.015  # by which a face in a turned photo has to outscore the photo as it came
 _ALL_TAPS = 2**20
 
 
@@ -59,6 +60,12 @@ def photo_views(width: int, height: int) -> Iterator[View]:
 def close_view(face: Face) -> View:
     """A second look at a fixed face size, so that landmarks do not depend on how a photo is framed."""
     return _centred(face.centre, 192, face.box[2] / 80, large=0.5)
+
+
+def sure_score(detector: Model) -> float:
+    """Upright faces mostly score more than this, and turned ones less."""
+    assert detector.manifest.threshold is not None
+    return 1 - 0.28 * (1 - detector.manifest.threshold)
 
 
 def holds(face: Face, point: tuple[float, float]) -> bool:

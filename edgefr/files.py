@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -38,16 +39,29 @@ def replacing(path: PathLike, private: bool = False) -> Iterator[Path]:
     target = Path(path)
     draft = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
     try:
+        if target.exists() and not target.is_file():  # as root, the rename would replace even /dev/null
+            raise InputError(f"cannot write {path}: it is a folder or a device")
         draft.touch(0o600 if private else 0o666, exist_ok=False)
         try:
             yield draft
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
             draft.replace(target)
+            _sync_folder(target.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a rename outlasts a power cut. Windows and some file systems have no such call."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def write_file(path: PathLike, data: bytes, private: bool = False) -> None:
@@ -68,10 +82,11 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[obje
 def read_file(path: PathLike, limit: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
-            data = file.read((size or limit) + 1) if size <= limit else b""
+            status = os.fstat(file.fileno())
+            size = status.st_size
+            data = file.read((size if stat.S_ISREG(status.st_mode) else limit) + 1) if size <= limit else b""
     except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise InputError(f"cannot read {str(path)[:500]}: {getattr(error, 'strerror', None) or error}") from error
     if max(size, len(data)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB")
     return data

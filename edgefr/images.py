@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgefr.errors import InputError
 from edgefr.files import PathLike, read_file
@@ -20,10 +20,23 @@ MAX_PIXELS = 120_000_000
 MAX_BYTES = 256 * 2**20
 MIN_SIDE = 16
 SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .jp2 .j2k .j2c .jpx .ppm .pgm .pnm .gif .heic .heif".split()  # noqa: SIM905
+    ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .jp2 .j2k .j2c .jpx .ppm .pgm .pnm .gif .avif .heic .heif".split()  # noqa: SIM905
 )
 # Pillow's other readers include ones that start outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM", "GIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "JPEG2000", "PPM", "GIF", "AVIF")
+# By EXIF's number. `exif_transpose` also rewrites the tags, and fails on odd ones.
+_ORIENTATIONS = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
+_STRIP_PIXELS = 2**21
+_OTHER_KINDS = {  # that people bring in place of a photo, by their first bytes
+    rb"....ftyp(hei|hev|mif1|msf1)": "a HEIC image, which is not supported: save it as JPEG",
+    rb"%PDF": "a PDF, not an image: export its page as JPEG or PNG",
+    rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3": "a video, not an image: give one frame of it",
+    rb"data:image/|/9j/|iVBORw": "base64 text, not an image: decode it first",
+}
 _DATA_GROUP_2 = re.compile(rb"\x75.{1,5}\x7f\x61", re.DOTALL)  # its tag, its length, and the tag inside
 
 
@@ -69,17 +82,22 @@ def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.nda
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
             check_size(picture.width, picture.height, name, max_pixels)
-            ImageOps.exif_transpose(picture, in_place=True)
-            plain = _to_rgb(picture)
-            return np.frombuffer(plain.tobytes("raw", "BGR"), np.uint8).reshape(plain.height, plain.width, 3)
+            picture.load()  # which turns a TIFF by itself
+            if turn := _ORIENTATIONS.get(picture.getexif().get(ExifTags.Base.Orientation, 1)):
+                upright = picture.transpose(Image.Transpose[turn])
+                picture.close()
+                return _pixels(upright)
+            return _pixels(picture)
     except InputError:
         raise
     except UnidentifiedImageError:
-        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypavif"):
-            raise InputError(f"{name} is a HEIC or AVIF image, which is not supported: save it as JPEG") from None
+        if kind := next((kind for start, kind in _OTHER_KINDS.items() if re.match(start, data, re.DOTALL)), None):
+            raise InputError(f"{name} is {kind}") from None
         raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} declares more than the limit of {max_pixels:,} pixels") from None
+    except MemoryError:
+        raise InputError(f"there is not enough memory to decode {name}") from None
     except Exception as error:  # each of Pillow's readers has its own errors
         raise InputError(f"{name} is damaged or truncated: {error}") from error
 
@@ -88,6 +106,13 @@ def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
     output = io.BytesIO()
     Image.fromarray(pixels[..., ::-1]).save(output, format, quality=95)
     return output.getvalue()
+
+
+def turned(picture: np.ndarray, quarters: int) -> np.ndarray:
+    """Clockwise, by 1 to 3 quarters."""
+    import cv2
+
+    return cv2.rotate(picture, (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE)[quarters - 1])
 
 
 def digest(frame: np.ndarray) -> bytes:
@@ -104,6 +129,17 @@ def check_size(width: int, height: int, name: str, max_pixels: int = MAX_PIXELS)
         raise InputError(f"{name} is {width}×{height}, over the limit of {max_pixels:,} pixels")
     if min(width, height) < MIN_SIDE:
         raise InputError(f"{name} is {width}×{height}, too small for a face: each side needs {MIN_SIDE} pixels")
+
+
+def _pixels(picture: Image.Image) -> np.ndarray:
+    """Converted in strips, so that a large picture is held only twice."""
+    (width, height), rows = picture.size, max(1, _STRIP_PIXELS // picture.width)
+    if rows >= height:
+        return np.frombuffer(_to_rgb(picture).tobytes("raw", "BGR"), np.uint8).reshape(height, width, 3)
+    pixels = np.empty((height, width, 3), np.uint8)
+    for top in range(0, height, rows):
+        pixels[top : top + rows] = _pixels(picture.crop((0, top, width, min(top + rows, height))))
+    return pixels
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:

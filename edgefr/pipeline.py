@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgefr import _native, detect, quality
+from edgefr import _native, detect, images, quality
 from edgefr.backends.base import FRAME_SIDE, Backend
 from edgefr.crops import CropBatch, FaceBranch, MakeVariants, SlicedBatch, Variants
 from edgefr.detect import Detector, View
@@ -117,10 +118,10 @@ class Pipeline:
         device, find = self._device, self._timed("detect", detector.enqueue) if detector else None
 
         def enqueue() -> None:
+            device.upload(self._scene)
             if find is None:
                 device.upload(self._face)
             else:
-                device.upload(self._scene)
                 find()
             # A GPU cannot know yet whether there is a face, so it always runs the branches.
             if branches and (device.name != "cpu" or self._face.host["count"] > 0):
@@ -129,10 +130,10 @@ class Pipeline:
 
         return self.backend.capture(enqueue)
 
-    def _search(self, picture: np.ndarray) -> Face | None:
+    def _search(self, picture: np.ndarray, views: int | None = None) -> Face | None:
         """The main face of a photo, which is also left in the face buffer."""
         height, width = picture.shape[:2]
-        face = next(filter(None, map(self._run, detect.photo_views(width, height))), None)
+        face = next(filter(None, map(self._run, itertools.islice(detect.photo_views(width, height), views))), None)
         if face is None:
             return None
         first = self._face.host.copy()
@@ -175,12 +176,30 @@ class Pipeline:
             self._place(frame)
             return self._run(detect.frame_view(frame.shape[1], frame.shape[0], None)) or self._search(frame)
 
+    def _upright(self, photo: np.ndarray) -> tuple[np.ndarray, Face | None]:
+        """The photo, turned if it lies on its side or its head, and its main face. Both are left in the buffers.
+
+        A scan has no orientation tag, and a detector finds a turned face too, but less surely and with wrong landmarks.
+        """
+        self._place(photo)
+        face, sure = self._search(photo), detect.sure_score(self.pack.detector)
+        if face is not None and face.score >= sure:
+            return photo, face
+        best, record = (photo, face), self._face.host.copy()
+        needed = max(sure - 2 * detect.TURN_MARGIN, face.score + detect.TURN_MARGIN if face else 0)
+        for quarters in (1, 2, 3):
+            self._place(turned := images.turned(photo, quarters))
+            if (found := self._search(turned, views=2)) and found.score > needed:
+                best, record, needed = (turned, found), self._face.host.copy(), found.score
+        self._place(best[0])
+        self._face.host[...] = record
+        return best
+
     def align(self, photo: np.ndarray, name: str) -> np.ndarray:
         """The aligned crop of a photo's main face."""
-        height, width = photo.shape[:2]
         with self._turn():
-            self._place(photo)
-            face = self._search(photo)
+            photo, face = self._upright(photo)
+            height, width = photo.shape[:2]
             if face is None:
                 raise NoFaceError(f"no face found in {name}")
             if face.rival >= detect.PHOTO_SIMILAR_SIZE and not detect.holds(face, (width / 2, height / 2)):

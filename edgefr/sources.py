@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -17,6 +18,7 @@ Source = int | ImageLike | Iterable[ImageLike]
 Frames = Generator[tuple[np.ndarray, float | None], None, None]  # a frame and its time in seconds; None if live
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
+MAX_FRAMES = 1_000_000  # in a video or a folder: nine hours at 30 a second
 FOLDER_FPS = 30  # frames in a folder have no times of their own
 
 
@@ -67,12 +69,16 @@ def _live(source: int | str) -> Frames:
 
 def frame_files(folder: Path) -> list[Path]:
     try:
-        files = naturally_sorted(path for path in folder.iterdir() if has_image_suffix(path) and path.is_file())
+        with os.scandir(folder) as entries:
+            found = (Path(entry) for entry in entries if has_image_suffix(Path(entry.name)) and entry.is_file())
+            files = list(itertools.islice(found, MAX_FRAMES + 1))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from error
     if not files:
         raise InputError(f"the folder {folder} holds no images")
-    return files
+    if len(files) > MAX_FRAMES:
+        raise InputError(f"{folder} holds more than the limit of {MAX_FRAMES:,} frames")
+    return naturally_sorted(files)
 
 
 def sample_video(path: Path, count: int) -> list[np.ndarray]:
@@ -89,10 +95,17 @@ def read_video(path: Path) -> Frames:
     capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
     try:
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone's rotation tag; not every version's default
+        if capture.isOpened():  # by its header, before anything is decoded
+            width, height = (int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
+            if width > 0 and height > 0:
+                check_size(width, height, str(path))
+            # A browser's recording claims 1,000 frames a second, so its count says little without its rate.
+            count, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
+            if count * FOLDER_FPS / max(rate, FOLDER_FPS) > MAX_FRAMES:
+                raise InputError(f"{path} is longer than the limit of {MAX_FRAMES:,} frames")
         received, frame = capture.read()
         if not received:
             raise InputError(f"{path} is not a video that can be read: it is empty, damaged or of another kind")
-        check_size(frame.shape[1], frame.shape[0], str(path))
         while received:
             yield frame, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             received, frame = capture.read()

@@ -31,7 +31,7 @@ from edgefr.probe import check_agreement
 from edgefr.reference import MAGIC, Reference
 from edgefr.results import Analysis, Comparison, PadResult
 from edgefr.sources import Source, is_still, read_frames
-from edgefr.transaction import DEADLINE, Step, Transaction
+from edgefr.transaction import DEADLINE, MAX_DEADLINE, Step, Transaction
 
 FaceLike = Reference | ImageLike  # a path or bytes may hold a photo or a saved reference
 
@@ -46,6 +46,7 @@ class Verifier:
         pack: PathLike = "standard",
         backend: str | None = None,
         models: PathLike | None = None,
+        detector: PathLike | None = None,
         embedder: PathLike | None = None,
         pad: PathLike | Sequence[PathLike] | None = None,
         threads: int | None = None,
@@ -59,7 +60,7 @@ class Verifier:
         """
         if log is None and evidence_days is not None:
             raise InputError("evidence is kept in the audit log, and no log is named")
-        self.pack = load_pack(pack, embedder=embedder, pad=pad, models=models)
+        self.pack = load_pack(pack, detector=detector, embedder=embedder, pad=pad, models=models)
         self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads, precision))
         self.backend = self.pipeline.labels[1]
         if self.pipeline.backend.device.name != "cpu":
@@ -123,6 +124,8 @@ class Verifier:
 
     def pad(self, source: Source, *, seconds: float = DEADLINE) -> PadResult:
         """The mean attack score of every frame with a face, of any quality. A live source stops after `seconds`."""
+        if not 0 < seconds <= MAX_DEADLINE:
+            raise InputError(f"expected over 0 and up to {MAX_DEADLINE:g} seconds, got {seconds!r}")
         scores, count, still, end = [], 0, is_still(source), time.monotonic() + seconds
         with closing(read_frames(source)) as frames:
             for frame, timestamp in frames:
@@ -190,14 +193,12 @@ class Verifier:
         if isinstance(face, bytes | bytearray | memoryview):
             data = bytes(face)
             face = Reference.from_bytes(data, name) if data.startswith(MAGIC) else images.decode_image(data, name)
-        embedder = self.pack.embedder
+        embedder, title = self.pack.embedder, "the reference" if name == images.name_of(b"") else name
         size = embedder.crop.size
         if isinstance(face, Reference):
             wanted = (embedder.manifest.sha256, size, (embedder.manifest.output.width,))
             if (face.embedder, face.size, face.embedding.shape) != wanted:
-                raise InputError(
-                    f"the reference was made for another embedder than {embedder.manifest.name}: enroll again"
-                )
+                raise InputError(f"{title} was made for another embedder than {embedder.manifest.name}: enroll again")
             return face
         picture = images.load_image(face)
         if not aligned:

@@ -38,10 +38,11 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         "--backend", metavar="NAME", help="tensorrt, tensorrt-rtx, torch, torch-compiled, onnxruntime or numpy"
     )
     group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: fp16 on a GPU, fp32 on the CPU")
-    group.add_argument("--pack", metavar="NAME|DIR", help="default: standard")
+    group.add_argument("--pack", metavar="NAME|DIR", help="standard, the default, or embedded, which needs no download")
     group.add_argument(
         "--pad", metavar="NAME|DIR", action="append", help="in place of the pack's PAD; repeat to average"
     )
+    group.add_argument("--detector", metavar="NAME|DIR", help="in place of the pack's detector")
     group.add_argument("--embedder", metavar="NAME|DIR", help="in place of the pack's embedder")
     group.add_argument("--models", metavar="DIR", help="a folder of model files; default: EDGEFR_MODELS")
     group.add_argument("--threads", metavar="N", type=int, help="for ONNX Runtime; default: the cores, up to 8")
@@ -85,13 +86,13 @@ def given(args: Arguments, *names: str) -> dict[str, Any]:
 def open_pack(args: Arguments) -> Pack:
     from edgefr.models.pack import load_pack
 
-    return load_pack(getattr(args, "pack", "standard"), **given(args, "embedder", "pad", "models"))
+    return load_pack(getattr(args, "pack", "standard"), **given(args, "detector", "embedder", "pad", "models"))
 
 
 def open_verifier(args: Arguments) -> Verifier:
     from edgefr.verifier import Verifier
 
-    models = given(args, "pack", "pad", "embedder", "models")
+    models = given(args, "pack", "detector", "pad", "embedder", "models")
     return Verifier(**models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days"))
 
 
@@ -131,6 +132,8 @@ def run_program(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
         return args.run(args)
     except (EdgefrError, OSError) as error:
         progress(f"{parser.prog}: {' '.join(str(error).splitlines())}")
+    except MemoryError:
+        progress(f"{parser.prog}: out of memory")
     except KeyboardInterrupt:
         progress(f"{parser.prog}: interrupted")
     except Exception:

@@ -55,7 +55,7 @@ def _demo_verifier(args: Arguments) -> Verifier:
     """The one place where a pack stands in for another, because a demo decides about nobody."""
     from edgefr.models.store import within_reach
 
-    if not given(args, "pack", "embedder", "pad"):
+    if not given(args, "pack", "detector", "embedder", "pad"):
         with suppress(MissingModelError):
             if within_reach(open_pack(args).models):
                 return open_verifier(args)

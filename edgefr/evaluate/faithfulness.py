@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,18 +54,19 @@ def _band_scores(pipeline: Pipeline, pair: list[np.ndarray], bands: Bands, rando
     )
 
 
-def band_faithfulness(pipeline: Pipeline, pairs: Sequence[Pair], bands: Bands, seed: int) -> dict[str, Any]:
+def _over_pairs(
+    score: Callable[..., np.ndarray], pipeline: Pipeline, pairs: Sequence[Pair], bands: Bands, seed: int
+) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    """What was run, which pairs are genuine, and the scores as (orders, pairs, steps)."""
     random, aligned = np.random.default_rng(seed), AlignedPairs(pipeline, pairs, f"{bands.norm}, width {bands.width}")
-    rows = [(same, _band_scores(pipeline, crops, bands, random)) for same, *crops in aligned]
-    same, (strongest, weakest, shuffled) = (
-        np.array([row[0] for row in rows]),
-        np.stack([row[1] for row in rows], axis=1),
-    )
-    return {
-        "width": bands.width,
-        "norm": bands.norm,
-        "pairs": len(rows),
-        "skipped": aligned.skipped,
+    same, scores = zip(*((same, score(pipeline, crops, bands, random)) for same, *crops in aligned), strict=True)
+    setting = {"width": bands.width, "norm": bands.norm, "pairs": len(same), "skipped": aligned.skipped}
+    return setting, np.array(same), np.stack(scores, axis=1)
+
+
+def band_faithfulness(pipeline: Pipeline, pairs: Sequence[Pair], bands: Bands, seed: int) -> dict[str, Any]:
+    setting, same, (strongest, weakest, shuffled) = _over_pairs(_band_scores, pipeline, pairs, bands, seed)
+    return setting | {
         "deletion": _curves(strongest, shuffled, same, strongest[:, 0]),
         "insertion": _curves(weakest[:, ::-1], shuffled[:, ::-1], same, strongest[:, 0]),
     }
@@ -91,14 +92,8 @@ def _region_scores(pipeline: Pipeline, pair: list[np.ndarray], bands: Bands, ran
 
 
 def region_faithfulness(pipeline: Pipeline, pairs: Sequence[Pair], bands: Bands, seed: int) -> dict[str, Any]:
-    random, aligned = np.random.default_rng(seed), AlignedPairs(pipeline, pairs, "regions")
-    rows = [(same, _region_scores(pipeline, crops, bands, random)) for same, *crops in aligned]
-    same, (ranked, shuffled) = np.array([row[0] for row in rows]), np.stack([row[1] for row in rows], axis=1)
-    return {
-        "width": bands.width,
-        "norm": bands.norm,
-        "pairs": len(rows),
-        "skipped": aligned.skipped,
+    setting, same, (ranked, shuffled) = _over_pairs(_region_scores, pipeline, pairs, bands, seed)
+    return setting | {
         "shares": REGION_SHARES,
         "deletion": _curves(ranked, shuffled, same, ranked[:, 0]),
         # Of the genuine pairs, those whose score falls further by influence than at random, over the whole curve.

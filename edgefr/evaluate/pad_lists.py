@@ -58,8 +58,12 @@ def is_video(path: Path) -> bool:
 
 def media_files(folder: Path) -> list[Path]:
     """Every image and video under `folder`, in natural order, leaving out hidden folders."""
-    found = []
+    found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # a link back would count its files again and again
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
         found += [path for name in names if has_image_suffix(path := Path(parent, name)) or is_video(path)]
     if not found:

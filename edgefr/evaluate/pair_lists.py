@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,10 +43,10 @@ def read_pairs(source: PathLike, images: PathLike | None, labels: Mapping[str, b
     """LFW's `pairs.txt`, or a CSV list. Files are looked for under `images`, or else beside the list."""
     path = Path(source)
     folders = [Path(images)] if images else [path.parent, Path()]
-    if not folders[0].is_dir():
+    if not os.path.isdir(folders[0]):  # noqa: PTH112  (Path.is_dir raises on a long name)
         raise InputError(f"the folder of images {folders[0]} does not exist")
-    lines = [(number, line.split()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
-    if lines and len(lines[0][1]) <= 2 and all(cell.isdecimal() for cell in lines[0][1]):
+    if re.match(r"\s*\d{1,9}([ \t]+\d{1,9})?[ \t]*([\r\n]|$)", text := read_text(path)):
+        lines = [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
         return _lfw_pairs(path, lines, folders)
     pairs, counts = [], {False: 0, True: 0}
     for row in (rows := read_table(path, _COLUMNS, ("first", "second", "same"))):

@@ -44,6 +44,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} line {line}: not UTF-8 text; save the list as CSV UTF-8") from error
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS + _HEADER_LINES:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text; save the list as CSV UTF-8")
     return text
@@ -83,8 +85,6 @@ def _rows(
             raise InputError(f"{path} line {number}: {len(cells)} cells, but the header has {len(header)}")
         found = {name: _unguarded(cell) for name, cell in zip(header, cells, strict=False) if name}
         rows.append(Row(f"{path} line {number}", empty | found))
-        if len(rows) > MAX_ROWS:
-            raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
     if not rows:
         raise InputError(f"{path} has no rows")
     return rows

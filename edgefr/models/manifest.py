@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -75,7 +76,7 @@ class Manifest(Record, frozen=True):
     format: int
     name: str
     role: Role
-    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
+    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$", max_length=255)]
     sha256: Sha256
     source: str
     licence: str
@@ -156,11 +157,12 @@ def find_record(name: PathLike, file_name: str, base: Path = Path()) -> Path:
     known = builtin_names(file_name)
     if name in known:
         return BUILTIN / name / file_name
-    path = (base / name).expanduser()
-    if path.suffix == ".json" and path.is_file():
-        return path
-    if (path / file_name).is_file():
-        return path / file_name
+    with suppress(OSError, RuntimeError, ValueError):  # a name that is too long, or in no user's home
+        path = (base / name).expanduser()
+        if path.suffix == ".json" and path.is_file():
+            return path
+        if (path / file_name).is_file():
+            return path / file_name
     raise ModelError(f"{name} is neither a built-in name ({', '.join(known)}) nor a folder with a {file_name}")
 
 

@@ -102,11 +102,12 @@ class Pack:
 def load_pack(
     name: PathLike = "standard",
     *,
+    detector: PathLike | None = None,
     embedder: PathLike | None = None,
     pad: PathLike | Sequence[PathLike] | None = None,
     models: PathLike | None = None,
 ) -> Pack:
-    """`embedder` and `pad` replace the pack's own, and the pack's threshold for that slot no longer applies."""
+    """Each given model replaces the pack's own, and the pack's threshold for that slot no longer applies."""
     path = find_record(name, "pack.json")
     record, folder = read_record(path, PackFile), models_folder(models)
     embedders = [load_model(record.embedder, "embedder", folder, path.parent)]
@@ -115,7 +116,10 @@ def load_pack(
         if calibration is not None and not calibration.fits(members):
             raise ModelError(f"{path}: its {label} threshold was set for other model files")
 
-    title = record.name
+    title, finder = record.name, load_model(record.detector, "detector", folder, path.parent)
+    if detector is not None:
+        finder = load_model(detector, "detector", folder)
+        title += f", detector {finder.manifest.name}"
     if embedder is not None:
         embedders = [load_model(embedder, "embedder", folder)]
         title += f", embedder {embedders[0].manifest.name}"
@@ -127,7 +131,7 @@ def load_pack(
         title += f", pad {' + '.join(model.manifest.name for model in pads)}"
     return Pack(
         title,
-        load_model(record.detector, "detector", folder, path.parent),
+        finder,
         embedders[0],
         tuple(pads),
         _calibration(record.match, embedders),

@@ -31,7 +31,7 @@ def _download_path(manifest: Manifest) -> Path:
 
 def locate(model: Model) -> Path | None:
     places = [folder / model.manifest.file for folder in model.folders] + [_download_path(model.manifest)]
-    return next((path for path in places if path.is_file()), None)
+    return next((path for path in places if os.path.isfile(path)), None)  # noqa: PTH113  (Path.is_file can raise)
 
 
 def read_model(model: Model) -> bytes:

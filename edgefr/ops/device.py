@@ -92,8 +92,9 @@ class Host:
         others = [self._side.submit(work) for work in works[1:]]
         try:
             works[0]()
+            wait(others)
         finally:
-            wait(others)  # they read the caller's frame
+            wait(others)  # they read the caller's frame, so not even Ctrl-C may leave before they end
         for other in others:
             other.result()
 

@@ -52,6 +52,7 @@ function webcamFrame() {
 async function showCamera() {
   const previous = picture.src;
   picture.src = URL.createObjectURL(await (await ask("picture")).blob());
+  await picture.decode();
   URL.revokeObjectURL(previous);
 }
 
