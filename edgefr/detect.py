@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, Backend
+from edgefr.backends.base import FRAME_SIDE, Backend
 from edgefr.errors import DeviceError
 from edgefr.models.manifest import Model
 from edgefr.ops import sampling
@@ -17,9 +16,6 @@ from edgefr.ops.device import Buffer
 from edgefr.results import Face
 
 SIMILAR_SIZE = 0.6  # in a frame, a face this wide against another is of similar size
-PHOTO_SIMILAR_SIZE = 0.75  # higher, so that a passport's ghost portrait is never the main one
-TURN_MARGIN = 0.015  # by which a face in a turned photo has to outscore the photo as it came
-_ALL_TAPS = 2**20
 
 
 @dataclass(frozen=True)
@@ -31,10 +27,11 @@ class View:
     scale: float
     anchor: tuple[float, float]
     large: float
-    taps: int = _ALL_TAPS
+    taps: int
+    quarters: int = 0
 
     def write(self, scene: np.ndarray) -> None:
-        for name in ("origin", "scale", "taps", "anchor", "large"):
+        for name in ("origin", "scale", "taps", "quarters", "anchor", "large"):
             scene[name] = getattr(self, name)
 
 
@@ -43,34 +40,6 @@ def frame_view(width: int, height: int, anchor: tuple[float, float] | None) -> V
     scale = max(width, height) / FRAME_SIDE
     across, down = (32 * math.ceil(FRAME_SIDE * side / max(width, height) / 32) for side in (width, height))
     return View((across, down), (0, 0), scale, anchor or (width / 2, height / 2), SIMILAR_SIZE, taps=2)
-
-
-def _centred(centre: tuple[float, float], side: int, scale: float, large: float) -> View:
-    return View((side, side), (centre[0] - side * scale / 2, centre[1] - side * scale / 2), scale, centre, large)
-
-
-def photo_views(width: int, height: int) -> Iterator[View]:
-    """Views to try in turn: the usual one, one for a face that fills the photo, then finer ones."""
-    longest = max(width, height)
-    for side, filled in ((320, 256), (320, 128), (640, 640), (LARGEST_SIDE, LARGEST_SIDE)):
-        if filled <= 2 * longest or side == 320:
-            yield _centred((width / 2, height / 2), side, longest / filled, PHOTO_SIMILAR_SIZE)
-
-
-def close_view(face: Face) -> View:
-    """A second look at a fixed face size, so that landmarks do not depend on how a photo is framed."""
-    return _centred(face.centre, 192, face.box[2] / 80, large=0.5)
-
-
-def sure_score(detector: Model) -> float:
-    """Upright faces mostly score more than this, and turned ones less."""
-    assert detector.manifest.threshold is not None
-    return 1 - 0.28 * (1 - detector.manifest.threshold)
-
-
-def holds(face: Face, point: tuple[float, float]) -> bool:
-    left, top, width, height = face.box
-    return left <= point[0] <= left + width and top <= point[1] <= top + height
 
 
 def read_face(record: np.ndarray) -> Face | None:

@@ -30,7 +30,7 @@ _ORIENTATIONS = dict(
         ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
     )
 )
-_STRIP_PIXELS = 2**21
+_STRIP_PIXELS = 2**17
 _OTHER_KINDS = {  # that people bring in place of a photo, by their first bytes
     rb"....ftyp(hei|hev|mif1|msf1)": "a HEIC image, which is not supported: save it as JPEG",
     rb"%PDF": "a PDF, not an image: export its page as JPEG or PNG",
@@ -108,13 +108,6 @@ def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
     return output.getvalue()
 
 
-def turned(picture: np.ndarray, quarters: int) -> np.ndarray:
-    """Clockwise, by 1 to 3 quarters."""
-    import cv2
-
-    return cv2.rotate(picture, (cv2.ROTATE_90_CLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_COUNTERCLOCKWISE)[quarters - 1])
-
-
 def digest(frame: np.ndarray) -> bytes:
     return xxhash.xxh3_128_digest(frame.data)
 
@@ -132,9 +125,9 @@ def check_size(width: int, height: int, name: str, max_pixels: int = MAX_PIXELS)
 
 
 def _pixels(picture: Image.Image) -> np.ndarray:
-    """Converted in strips, so that a large picture is held only twice."""
+    """A large picture goes in strips, which stay in the cache and need no third copy of it."""
     (width, height), rows = picture.size, max(1, _STRIP_PIXELS // picture.width)
-    if rows >= height:
+    if 4 * rows >= height:
         return np.frombuffer(_to_rgb(picture).tobytes("raw", "BGR"), np.uint8).reshape(height, width, 3)
     pixels = np.empty((height, width, 3), np.uint8)
     for top in range(0, height, rows):

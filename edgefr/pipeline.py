@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgefr import _native, detect, images, quality
+from edgefr import _native, detect, quality
 from edgefr.backends.base import FRAME_SIDE, Backend
 from edgefr.crops import CropBatch, FaceBranch, MakeVariants, SlicedBatch, Variants
 from edgefr.detect import Detector, View
@@ -25,6 +23,7 @@ from edgefr.ops.bands import Bands
 from edgefr.ops.device import Work
 from edgefr.pacing import Traffic
 from edgefr.pad import attack_scores
+from edgefr.photos import PHOTO_SIMILAR_SIZE, holds, search_photo, search_turned
 from edgefr.results import Analysis, Face, Timings, stopwatch
 
 Batch = TypeVar("Batch", CropBatch, SlicedBatch, Variants)
@@ -103,10 +102,15 @@ class Pipeline:
         scene = self._scene.host
         scene["pixels"], (scene["height"], scene["width"]) = self._device.place(picture), picture.shape[:2]
 
-    def _run(self, view: View | None, branches: tuple[Work, ...] = ()) -> Face | None:
-        """Finds a face in `view`, or with no view keeps the last one found, and runs `branches` on it."""
-        if view is not None:
-            view.write(self._scene.host)
+    def _run(self, given: View | Face, branches: tuple[Work, ...] = ()) -> Face | None:
+        """Runs `branches` on a face, or on the one that it finds in a view."""
+        if isinstance(given, View):
+            (view := given).write(self._scene.host)
+        else:
+            view, self._face.host[...] = (
+                None,
+                (given.box, np.ravel(given.landmarks), given.score, given.rival, given.count),
+            )
         key = (view.size if view else None, branches)
         if key not in self._plans:
             self._plans[key] = self._plan(self._detector(view.size) if view else None, branches)
@@ -118,10 +122,10 @@ class Pipeline:
         device, find = self._device, self._timed("detect", detector.enqueue) if detector else None
 
         def enqueue() -> None:
-            device.upload(self._scene)
             if find is None:
                 device.upload(self._face)
             else:
+                device.upload(self._scene)
                 find()
             # A GPU cannot know yet whether there is a face, so it always runs the branches.
             if branches and (device.name != "cpu" or self._face.host["count"] > 0):
@@ -129,19 +133,6 @@ class Pipeline:
             device.download(self._face)
 
         return self.backend.capture(enqueue)
-
-    def _search(self, picture: np.ndarray, views: int | None = None) -> Face | None:
-        """The main face of a photo, which is also left in the face buffer."""
-        height, width = picture.shape[:2]
-        face = next(filter(None, map(self._run, itertools.islice(detect.photo_views(width, height), views))), None)
-        if face is None:
-            return None
-        first = self._face.host.copy()
-        closer = self._run(detect.close_view(face))
-        if closer is not None and detect.holds(face, closer.centre):
-            return dataclasses.replace(closer, count=face.count, rival=face.rival)
-        self._face.host[...] = first
-        return face
 
     def analyze(
         self, frame: np.ndarray, anchor: tuple[float, float] | None = None, search: bool = False, embed: bool = True
@@ -154,8 +145,8 @@ class Pipeline:
             with stopwatch(self._timings, "frame"):
                 self._place(frame)
                 face = self._run(detect.frame_view(width, height, anchor), branches)
-                if face is None and search and (face := self._search(frame)):
-                    self._run(None, branches)
+                if face is None and search and (face := search_photo(self._run, width, height)):
+                    self._run(face, branches)
             if face is None:
                 return Analysis(*self.labels, timings=dict(self._timings))
             crop = self._embedder.pixels()
@@ -174,37 +165,20 @@ class Pipeline:
         """The face that `analyze` finds with `search`, and nothing more."""
         with self._turn():
             self._place(frame)
-            return self._run(detect.frame_view(frame.shape[1], frame.shape[0], None)) or self._search(frame)
-
-    def _upright(self, photo: np.ndarray) -> tuple[np.ndarray, Face | None]:
-        """The photo, turned if it lies on its side or its head, and its main face. Both are left in the buffers.
-
-        A scan has no orientation tag, and a detector finds a turned face too, but less surely and with wrong landmarks.
-        """
-        self._place(photo)
-        face, sure = self._search(photo), detect.sure_score(self.pack.detector)
-        if face is not None and face.score >= sure:
-            return photo, face
-        best, record = (photo, face), self._face.host.copy()
-        needed = max(sure - 2 * detect.TURN_MARGIN, face.score + detect.TURN_MARGIN if face else 0)
-        for quarters in (1, 2, 3):
-            self._place(turned := images.turned(photo, quarters))
-            if (found := self._search(turned, views=2)) and found.score > needed:
-                best, record, needed = (turned, found), self._face.host.copy(), found.score
-        self._place(best[0])
-        self._face.host[...] = record
-        return best
+            height, width = frame.shape[:2]
+            return self._run(detect.frame_view(width, height, None)) or search_photo(self._run, width, height)
 
     def align(self, photo: np.ndarray, name: str) -> np.ndarray:
         """The aligned crop of a photo's main face."""
+        height, width = photo.shape[:2]
         with self._turn():
-            photo, face = self._upright(photo)
-            height, width = photo.shape[:2]
+            self._place(photo)
+            face = search_turned(self._run, width, height, self.pack.detector)
             if face is None:
                 raise NoFaceError(f"no face found in {name}")
-            if face.rival >= detect.PHOTO_SIMILAR_SIZE and not detect.holds(face, (width / 2, height / 2)):
+            if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (width / 2, height / 2)):
                 raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
-            self._run(None, (self._embedder.enqueue_crop,))
+            self._run(face, (self._embedder.enqueue_crop,))
             return self._embedder.pixels()
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:

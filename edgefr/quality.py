@@ -38,8 +38,9 @@ def assess(face: Face, crop: np.ndarray, frame_width: int, frame_height: int) ->
     size = len(crop)
     grey = crop[size * 5 // 16 : size * 15 // 16, size // 4 : size * 3 // 4] @ _LUMA  # brows to chin: no background
     # The weaker of the two directions, because motion blurs only one.
-    detail = min(np.diff(grey, 2, axis).std() for axis in (0, 1))
-    brightness, sharpness = float(grey.mean()), float(detail / max(grey.std(), 1))
+    detail = min(_moments(np.diff(grey, 2, axis))[1] for axis in (0, 1))
+    brightness, contrast = _moments(grey)
+    sharpness = detail / max(contrast, 1)
     turn = _turn(face)
     passed = {
         "too_small": width >= MIN_WIDTH,
@@ -50,6 +51,13 @@ def assess(face: Face, crop: np.ndarray, frame_width: int, frame_height: int) ->
     }
     problems = tuple(name for name, good in passed.items() if not good)
     return Quality(width, inside, turn, brightness, sharpness, problems, face.rival >= SIMILAR_SIZE)
+
+
+def _moments(values: np.ndarray) -> tuple[float, float]:
+    """The mean and the deviation. On so few values, `mean` and `std` spend most of their time in Python."""
+    mean = float(values.sum()) / values.size
+    centred = values.ravel() - mean
+    return mean, math.sqrt(centred @ centred / values.size)
 
 
 def _turn(face: Face) -> float:

@@ -101,9 +101,15 @@ struct ChooseFace {
             for (int i = 0; i < 10; ++i) mean.landmarks[i] += weight * face.landmarks[i];
             total += weight;
         });
-        const float scale = scene->scale / total;
-        for (int i = 0; i < 4; ++i) mean.box[i] = mean.box[i] * scale + (i < 2 ? scene->origin[i] : 0);
-        for (int i = 0; i < 10; ++i) mean.landmarks[i] = mean.landmarks[i] * scale + scene->origin[i % 2];
+        for (float& value : mean.box) value /= total;
+        for (float& value : mean.landmarks) value /= total;
+        float corners[4] = {mean.box[0], mean.box[1], mean.box[0] + mean.box[2], mean.box[1] + mean.box[3]};
+        for (int i = 0; i < 4; i += 2) scene->locate(corners + i, cells.width);
+        for (int i = 0; i < 10; i += 2) scene->locate(mean.landmarks + i, cells.width);
+        for (int axis = 0; axis < 2; ++axis) {
+            mean.box[axis] = lesser(corners[axis], corners[2 + axis]);
+            mean.box[2 + axis] = fabsf(corners[2 + axis] - corners[axis]);
+        }
         mean.score = best.score;
         return mean;
     }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "chain.h"
 #include "crop.h"
 #include "faces.h"
 #include "letterbox.h"
@@ -50,12 +51,12 @@ template <class Operation> [[gnu::flatten]] void run_cells(const Operation opera
         for (int x = 0; x < operation.grid.width; ++x) operation.run(plan, x, y);
 }
 
-template <class Operation> void run_grid(const py::array& parameters) {
+template <class Operation, auto run = run_cells<Operation>> void launch(const py::array& parameters) {
     if (!parameters.dtype().equal(layout<Operation>) || parameters.size() != 1)
         throw py::type_error("expected this operation's own parameter struct");
     const Operation operation = *static_cast<const Operation*>(parameters.data());
     py::gil_scoped_release release;
-    run_cells(operation);
+    run(operation);
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Grid, "grid", FIELD(width), FIELD(height))
     DESCRIBE(Tensor, "tensor", FIELD(data), FIELD(half), FIELD(rgb), FIELD(gain), FIELD(bias))
     DESCRIBE(Scene, "scene", FIELD(pixels), FIELD(width), FIELD(height), FIELD(origin), FIELD(scale), FIELD(taps),
-             FIELD(anchor), FIELD(large))
+             FIELD(quarters), FIELD(anchor), FIELD(large))
     DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count))
     DESCRIBE(Cells, "cells", FIELD(values), FIELD(width), FIELD(height), FIELD(threshold))
     DESCRIBE(Letterbox, "letterbox", FIELD(grid), FIELD(scene), FIELD(out))
@@ -75,12 +76,18 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
              FIELD(pixels), FIELD(out))
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
+    DESCRIBE(Layer, "layer", FIELD(depthwise), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in_side),
+             FIELD(out_side), FIELD(inputs), FIELD(outputs), FIELD(weights), FIELD(affine), FIELD(target))
+    DESCRIBE(Chain, "chain", FIELD(layers), FIELD(count), FIELD(values), FIELD(input), FIELD(scratch), FIELD(parts),
+             FIELD(state), FIELD(member), FIELD(lanes))
     module.attr("layouts") = layouts;
 
-    module.def("letterbox", run_grid<Letterbox>);
-    module.def("mark_cells", run_grid<MarkCells>);
-    module.def("choose_face", run_grid<ChooseFace>);
-    module.def("crop", run_grid<Crop>);
+    module.def("letterbox", launch<Letterbox>);
+    module.def("mark_cells", launch<MarkCells>);
+    module.def("choose_face", launch<ChooseFace>);
+    module.def("crop", launch<Crop>);
+    module.def("chain", launch<Chain, run_chain>);
+    module.attr("chain_lanes") = chain_lanes();
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);
     module.def("mask_shared_bytes", mask_shared_bytes);

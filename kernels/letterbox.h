@@ -18,7 +18,8 @@ struct Letterbox {
 
     EDGEFR_INLINE Plan plan() const {
         const int step = static_cast<int>(ceilf(scene->scale / scene->taps));
-        return {*scene, step, scene->scale == 2 * step && scene->origin[0] == 0 && scene->origin[1] == 0};
+        const bool plain = scene->origin[0] == 0 && scene->origin[1] == 0 && !scene->quarters;
+        return {*scene, step, plain && scene->scale == 2 * step};
     }
 
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
@@ -30,8 +31,9 @@ struct Letterbox {
             const unsigned char* lower = upper + 3ll * step * view.width;
             for (int c = 0; c < 3; ++c) bgr[c] = 0.25f * (upper[c] + upper[c + 3 * step] + lower[c] + lower[c + 3 * step]);
         } else {
-            view.sample(view.origin[0] + (x + 0.5f) * view.scale, view.origin[1] + (y + 0.5f) * view.scale,
-                        view.scale, step, bgr);
+            float point[2] = {x + 0.5f, y + 0.5f};
+            view.locate(point, grid.width);
+            view.sample(point[0], point[1], view.scale, step, bgr);
         }
         out.store_pixel(grid, x, y, bgr);
     }

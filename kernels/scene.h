@@ -25,11 +25,21 @@ struct Scene {
     float origin[2];  // the point of the picture at the detector's top left corner
     float scale;      // picture pixels per detector pixel
     int taps;         // the detector's view reads about this many pixels along each side of a footprint
+    int quarters;     // turns of the view about its centre; a view that is turned is square
     float anchor[2];  // of the large faces, the one nearest this point is chosen
     float large;      // a face is large from this fraction of the widest one's width
 
     EDGEFR_INLINE const unsigned char* pixel(int x, int y) const {
         return pixels + (static_cast<long long>(y) * width + x) * 3;
+    }
+
+    // From a point of the detector's input, which is `side` wide, to the picture.
+    EDGEFR_INLINE void locate(float* point, int side) const {
+        for (int turn = 0; turn < quarters; ++turn) {
+            const float x = point[0];
+            point[0] = point[1], point[1] = side - x;
+        }
+        for (int axis = 0; axis < 2; ++axis) point[axis] = origin[axis] + point[axis] * scale;
     }
 
     EDGEFR_INLINE bool contains(float x, float y) const { return x >= 0 && y >= 0 && x < width && y < height; }

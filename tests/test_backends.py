@@ -9,8 +9,11 @@ import pytest
 import edgefr
 import toys
 from edgefr.backends import choose
-from edgefr.models.manifest import load_model
+from edgefr.models.blocked import keep_blocked
+from edgefr.models.manifest import INPUT, load_model
 from edgefr.models.pack import load_pack
+from edgefr.models.prepare import prepare
+from edgefr.models.store import read_model
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 from edgefr.probe import check_agreement, probe_frame
@@ -132,3 +135,15 @@ def test_the_cpu_runtime_loads_no_torch_and_turns_telemetry_off(toy_pack):
 def test_compiled_networks_give_the_same_results(toy):
     pipeline, crop = Pipeline(toy.pack, opened(("cpu", "torch-compiled"))), toy.enroll(toys.frame()).crop
     assert np.allclose(pipeline.embed([crop] * 5), toy.pipeline.embed([crop] * 5), atol=1e-5)
+
+
+def test_the_cpus_rewrites_leave_the_standard_networks_as_they_were(models):
+    for model in load_pack(models=models).models:
+        plain, blocked = (prepare(read_model(model), model.manifest) for _ in range(2))
+        keep_blocked(blocked)
+        side = model.crop.size if model.manifest.input.crop else 96
+        feed = {INPUT: np.random.default_rng(0).uniform(0, 2, (1, 3, side, side)).astype(np.float32)}
+        wanted, found = (
+            onnxruntime.InferenceSession(graph.serialize()).run(None, feed)[0] for graph in (plain, blocked)
+        )
+        assert np.abs(found - wanted).max() < 2e-5 * np.abs(wanted).max()

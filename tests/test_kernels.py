@@ -44,7 +44,7 @@ def fetched(device, buffer):
 
 def scene_of(device, picture, scale=1, origin=(0, 0), taps=99, anchor=(0, 0)):
     height, width = picture.shape[:2]
-    view = {"origin": origin, "scale": scale, "taps": taps, "anchor": anchor, "large": 0.6}
+    view = {"origin": origin, "scale": scale, "taps": taps, "quarters": 0, "anchor": anchor, "large": 0.6}
     return filled(device, struct("scene", pixels=device.place(picture), width=width, height=height, **view))
 
 

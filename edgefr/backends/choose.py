@@ -129,7 +129,7 @@ def open_backend(
     if name == "onnxruntime":
         from edgefr.backends.ort import OrtBackend
 
-        return OrtBackend(Host(overlap=threads > 1), threads, half)
+        return OrtBackend(Host(threads), half)
     if half:
         raise InputError("the numpy backend has only fp32")
     from edgefr.backends.numpy_backend import NumpyBackend

@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
 
+from edgefr import _native
 from edgefr.backends.base import check_output, tolerates_half
 from edgefr.errors import ModelError
 from edgefr.models.cache import cached
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.ops.device import Buffer, Device, Work
+from edgefr.ops.chain import MAGIC, Chain, chain_bytes
+from edgefr.ops.device import Buffer, Host, Work
 
-_SMALL_BYTES = 12 * 2**20  # a PAD model this small gains little from threads, and runs beside the embedder instead
+_SMALL_BYTES = 12 * 2**20
 _TWICE_BYTES = 64 * 2**20  # a model up to this size is loaded a second time, for batches
 
-Map = Callable[..., Iterator[None]]
+Network = Callable[[np.ndarray, int | None], np.ndarray]  # of one image, and of the thread that has it to itself
 
 
 def _cpu_graph(model: Model, data: bytes, half: bool) -> bytes:
     # Importing onnx takes longer than the rest of a start, so it waits for a miss in the cache.
     from edgefr.models.blocked import keep_blocked
+    from edgefr.models.chain import pack_chain
     from edgefr.models.prepare import prepare
 
     graph = prepare(data, model.manifest, half, half_input=False)
     if not half:
+        crop = model.manifest.input.crop
+        if _native.chain_lanes and crop and (packed := pack_chain(graph, crop.size)):
+            return chain_bytes(*packed)
         keep_blocked(graph)
     return graph.serialize()
 
@@ -44,57 +50,69 @@ def open_session(model: Model, graph: bytes, options: ort.SessionOptions, provid
 
 
 class OrtRunner:
-    def __init__(self, session: ort.InferenceSession, model: Model, source: Buffer, target: Buffer, each: Map) -> None:
-        self._session, self._model, self._source, self._target = session, model, source.array, target.array
-        self._each = each
+    """One image at a time: a batch is no faster, and its activations take memory."""
 
-    def _run(self, index: int) -> None:
-        (values,) = self._session.run([OUTPUT], {INPUT: self._source[index : index + 1]})
-        target = self._target[index]
-        if values.size != target.size:
-            check_output(self._model, values.shape, target.shape)
-        target[...] = values.reshape(target.shape)
+    def __init__(self, network: Network, model: Model, source: Buffer, target: Buffer, spread: Host | None) -> None:
+        self._network, self._model, self._source, self._target = network, model, source.array, target.array
+        self._spread = spread
+
+    def _run(self, indices: Iterable[int], member: int | None) -> None:
+        for index in indices:
+            values, target = self._network(self._source[index], member), self._target[index]
+            if values.size != target.size:
+                check_output(self._model, values.shape, target.shape)
+            target[...] = values.reshape(target.shape)
 
     def enqueue(self, stream: int) -> None:
-        """One image at a time: a batch is no faster, and its activations take memory."""
-        list(self._each(self._run, range(len(self._source))))
+        count, shared = len(self._source), 0
+        if self._spread is not None:
+            # Threads that each take whole images never wait for one another, which is faster and far steadier.
+            shared = count - count % self._spread.threads
+            self._spread.together(partial(self._run, iter(range(shared))))
+        self._run(range(shared, count), None)
 
 
 class OrtBackend:
+    """ONNX Runtime, but for the networks that kernels/chain.h runs faster."""
+
     name = "onnxruntime"
 
-    def __init__(self, device: Device, threads: int, half: bool) -> None:
-        self.device, self.half, self._threads = device, half, threads
-        self._pool = ThreadPoolExecutor(threads, "edgefr batches")
-        self._sessions: dict[tuple[Model, int], ort.InferenceSession] = {}  # by their threads
+    def __init__(self, device: Host, half: bool) -> None:
+        self.device, self.half = device, half
+        self._networks: dict[tuple[Model, int], Network] = {}  # by their threads
         self._sizes: dict[Model, int] = {}  # of the graphs, in bytes
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> OrtRunner:
-        graph = None
+        graph, threads = None, self.device.threads
         if model not in self._sizes:
             self._sizes[model] = len(graph := self._graph(model))
+            if graph.startswith(MAGIC):
+                self._networks[model, 1] = self._networks[model, threads] = Chain(self.device, graph).run
         size = self._sizes[model]
-        # Threads that each take whole images never wait for one another, which is faster and far steadier.
-        spread = 1 < self._threads <= source.shape[0] and size < _TWICE_BYTES
-        threads = 1 if spread or (model.manifest.role == "pad" and size < _SMALL_BYTES) else self._threads
-        if (model, threads) not in self._sessions:
-            self._sessions[model, threads] = _open(model, graph or self._graph(model), threads)
-        return OrtRunner(self._sessions[model, threads], model, source, target, self._pool.map if spread else map)
+        spread = 1 < threads <= source.shape[0] and size < _TWICE_BYTES
+        # A small network gains little from a second thread. A PAD model runs beside the embedder instead.
+        if spread or (size < _SMALL_BYTES and (model.manifest.role == "pad" or threads == 2)):
+            threads = 1
+        if (model, threads) not in self._networks:
+            self._networks[model, threads] = _open(model, graph or self._graph(model), threads)
+        return OrtRunner(self._networks[model, threads], model, source, target, self.device if spread else None)
 
     def capture(self, work: Work) -> Work:
         return work
 
     def _graph(self, model: Model) -> bytes:
         half = self.half and tolerates_half(model)
-        return cached(model, "graphs", half, lambda data: _cpu_graph(model, data, half))
+        recipe = [half, _native.chain_lanes > 0, str(_native.layouts["layer"])]
+        return cached(model, "graphs", recipe, lambda data: _cpu_graph(model, data, half))
 
 
-def _open(model: Model, graph: bytes, threads: int) -> ort.InferenceSession:
+def _open(model: Model, graph: bytes, threads: int) -> Network:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     # Sessions take turns, so one's idle threads must not spin while the next one works.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    return open_session(model, graph, options, "CPUExecutionProvider")
+    session = open_session(model, graph, options, "CPUExecutionProvider")
+    return lambda image, member: session.run([OUTPUT], {INPUT: image[None]})[0]

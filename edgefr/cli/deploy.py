@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgefr.cli.common import (
     DONE,
@@ -21,6 +23,9 @@ from edgefr.cli.common import (
 )
 from edgefr.cli.models import model_rows
 from edgefr.errors import DeviceError, InputError
+
+if TYPE_CHECKING:
+    from edgefr.doctor.checks import Check
 
 
 def add_commands(commands: Commands) -> None:
@@ -93,6 +98,18 @@ def quantize(args: Arguments) -> int:
     return DONE
 
 
+def _machine_lines(machine: Mapping[str, object], versions: Mapping[str, str]) -> list[str]:
+    packages = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return [f"{name:13} {value}" for name, value in {**machine, "packages": packages}.items()]
+
+
+def _check_line(check: Check) -> str:
+    agreement = ", ".join(f"{name} {value:.1g}" for name, value in (check.difference or {}).items())
+    verdict = f"differs by: {agreement}" if agreement else "the reference"
+    result = f"{check.milliseconds:8.2f} ms  {verdict}" if check.milliseconds else ""
+    return f"{'ok' if check.passed else 'FAILED':6} {check.name:30} {result}"
+
+
 def doctor(args: Arguments) -> int:
     """Report on this machine, and run each installed backend and kernel against the CPU. It downloads nothing."""
     from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
@@ -114,21 +131,7 @@ def doctor(args: Arguments) -> int:
         notes.append("no backend was run, because models are missing: run `edgefr models pull`, or name --models")
     problems += [f"{check.name}: {check.error or 'it disagrees with the CPU'}" for check in checks if not check.passed]
 
-    lines = [f"{name:13} {value}" for name, value in machine.items()]
-    lines += [
-        f"{'packages':13} {', '.join(f'{name} {version}' for name, version in versions.items())}",
-        "",
-        *model_lines,
-        "",
-    ]
-    for check in checks:
-        agreement = ", ".join(f"{name} {value:.1g}" for name, value in (check.difference or {}).items())
-        result = (
-            f"{check.milliseconds:8.2f} ms  {f'differs by: {agreement}' if agreement else 'the reference'}"
-            if check.milliseconds
-            else ""
-        )
-        lines.append(f"{'ok' if check.passed else 'FAILED':6} {check.name:30} {result}")
+    lines = [*_machine_lines(machine, versions), "", *model_lines, "", *map(_check_line, checks)]
     data = {
         "platform": machine,
         "versions": versions,

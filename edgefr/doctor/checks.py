@@ -64,7 +64,7 @@ def _kernels(device: Device) -> Iterator[tuple[str, np.ndarray, float]]:
         return np.array(result.array if device.xp is np else result.array.get(), float), milliseconds
 
     scene, face = (device.buffer((), _native.layouts[name], True) for name in ("scene", "face"))
-    view = {"origin": (0, 0), "scale": 2, "taps": 2, "anchor": (0, 0), "large": 0.6}
+    view = {"origin": (0, 0), "scale": 2, "taps": 2, "quarters": 0, "anchor": (0, 0), "large": 0.6}
     scene.host[...] = struct("scene", pixels=device.place(frame), width=640, height=480, **view)
     device.upload(scene)
     planes = device.buffer((1, 3, 256, 320), np.float32)

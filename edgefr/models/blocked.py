@@ -5,6 +5,9 @@ That layout has the fast convolutions, and every node that it cannot hold costs 
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import pairwise
+
 import numpy as np
 
 from edgefr.models.graph import Graph, Node
@@ -13,6 +16,7 @@ BLOCK = 16  # channels in a block with AVX-512; a multiple of every other proces
 
 
 def keep_blocked(graph: Graph) -> None:
+    _merge_heads(graph)
     _pad_bottlenecks(graph)
     _replace_prelus(graph)
     graph.prune()
@@ -37,6 +41,47 @@ def _padded(array: np.ndarray, axis: int = 0) -> np.ndarray:
     widths = [(0, 0)] * array.ndim
     widths[axis] = (0, -array.shape[axis] % BLOCK)
     return np.pad(array, widths)
+
+
+def _merge_heads(graph: Graph) -> None:
+    """Narrow pointwise-then-depthwise pairs on one tensor become one pair, and a split.
+
+    YuNet has four at each stride, of 16 channels in all, and each would be padded to a block of its own.
+    """
+    consumers, groups = graph.consumers(), defaultdict(list)
+    for first in graph.nodes:
+        second, *others = consumers[first.outputs[0]] or [first]
+        if (
+            not others
+            and _is_dense(graph, first)
+            and len(graph.weights[first.inputs[1]]) < BLOCK
+            and _is_depthwise(graph, second)
+        ):
+            shapes = [
+                (graph.weights[node.inputs[1]].shape[1:], {**node.attributes, "group": 0}) for node in (first, second)
+            ]
+            groups[first.inputs[0], repr(shapes)].append((first, second))
+    for pairs in groups.values():
+        if len(pairs) < 2 or graph.opset < 10:
+            continue
+        (first, second), outputs = pairs[0], [pair[1].outputs[0] for pair in pairs]
+        edges = np.cumsum([0, *(len(graph.weights[pair[0].inputs[1]]) for pair in pairs)])
+        for nodes in zip(*pairs, strict=True):
+            kernels, biases = zip(*map(graph.conv_weights, nodes), strict=True)
+            graph.set_conv_weights(nodes[0], _padded(np.concatenate(kernels)), _padded(np.concatenate(biases)))
+        second.attributes["group"], second.outputs = len(graph.weights[second.inputs[1]]), [f"{outputs[0]}/merged"]
+        slices = [
+            Node(
+                "Slice",
+                [second.outputs[0], *(graph.add_weight(name, np.array([n], np.int64)) for n in (low, high, 1))],
+                [name],
+            )
+            for name, (low, high) in zip(outputs, pairwise(edges), strict=True)
+        ]
+        replaced: dict[Node, list[Node]] = {node: [] for pair in pairs for node in pair} | {
+            first: [first, second, *slices]
+        }
+        graph.nodes = [new for node in graph.nodes for new in replaced.get(node, [node])]
 
 
 def _pad_bottlenecks(graph: Graph) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from typing import Any, Protocol
 
 import numpy as np
@@ -61,9 +63,9 @@ class Host:
     xp: Any = np
     stream = 0
 
-    def __init__(self, overlap: bool = False) -> None:
-        """With `overlap`, the first branch runs on the caller's thread and the others on a second."""
-        self._side = ThreadPoolExecutor(1, "edgefr branches") if overlap else None
+    def __init__(self, threads: int = 1) -> None:
+        """The caller's thread is one of `threads`. All stages share the others."""
+        self.threads, self._helpers = threads, ThreadPoolExecutor(max(1, threads - 1), "edgefr")
 
     def current(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -85,18 +87,22 @@ class Host:
         getattr(_native, operation)(parameters)
 
     def branches(self, works: Sequence[Work]) -> None:
-        if self._side is None:
-            for work in works:
-                work()
-            return
-        others = [self._side.submit(work) for work in works[1:]]
+        queued = [self._helpers.submit(work) for work in works[1:] if self.threads > 1]
         try:
             works[0]()
-            wait(others)
-        finally:
-            wait(others)  # they read the caller's frame, so not even Ctrl-C may leave before they end
-        for other in others:
-            other.result()
+            # What no helper has started is quicker to do here than to wait for.
+            for work, future in zip_longest(reversed(works[1:]), reversed(queued)):
+                if future is None or future.cancel():
+                    work()
+            for future in queued:
+                if not future.cancelled():
+                    future.result()
+        finally:  # they read the caller's frame, so not even Ctrl-C may leave before they end
+            wait([future for future in queued if not future.cancel()])
+
+    def together(self, work: Callable[[int], None]) -> None:
+        """Calls `work` once for each thread, with its number. A busy thread's call comes late, or from another."""
+        self.branches([partial(work, member) for member in range(self.threads)])
 
     def synchronize(self) -> None:
         pass

@@ -13,6 +13,7 @@ from edgefr import _native, detect
 from edgefr.backends.base import Backend
 from edgefr.images import load_image
 from edgefr.models.manifest import Model
+from edgefr.photos import photo_views
 
 # `points` are the box's centre and then the landmarks. A face that is not `sure` is neither taught nor background.
 FACE = np.dtype([("points", np.float32, (6, 2)), ("size", np.float32, 2), ("sure", bool)])
@@ -23,12 +24,12 @@ def label(backend: Backend, teacher: Model, paths: Sequence[Path]) -> Iterator[n
     """An array of `FACE` for each photo. `backend` is on the CPU."""
     teacher = Model(msgspec.structs.replace(teacher.manifest, threshold=_POSSIBLE), teacher.folders)
     scene, chosen = (backend.device.buffer((), _native.layouts[name]) for name in ("scene", "face"))
-    detector = detect.Detector(backend, teacher, scene, chosen, next(detect.photo_views(1, 1)).size)
+    detector = detect.Detector(backend, teacher, scene, chosen, next(photo_views(1, 1)).size)
     for path in tqdm(paths, "finding faces", leave=False, disable=None):
         photo = load_image(path)
         height, width = photo.shape[:2]
         scene.host["pixels"], scene.host["width"], scene.host["height"] = backend.device.place(photo), width, height
-        next(detect.photo_views(width, height)).write(scene.host)
+        next(photo_views(width, height)).write(scene.host)
         detector.enqueue()
         found = detector.choose.faces.host[: max(0, int(chosen.host["count"]))]
         faces = np.empty(len(found), FACE)
