@@ -1,4 +1,4 @@
-"""Runs benchmarks, and prints one Markdown table."""
+"""Runs benchmarks, and prints one Markdown table. Times are in milliseconds."""
 
 from __future__ import annotations
 
@@ -8,46 +8,99 @@ import importlib
 import json
 import os
 import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
 from bench.inputs import Setup
-from bench.timing import HEADER, line
+from bench.timing import HEADER, Call, Case, Row, line, process_status, race
 from edgefr.backends.choose import BACKENDS, backend_problem, gpu_problem
 from edgefr.ops.cuda import gpu_identity
 
-NAMES = ("frames", "explanations", "masking", "lmfd", "ir100", "commands")
-SLOW = (("cpu", "torch-compiled"), ("cpu", "numpy"))  # not for gates, so they have to be asked for
-_PACKAGES = ("onnxruntime", "opencv", "numpy", "torch", "cupy", "tensorrt")
-
-parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; default: all")
-parser.add_argument("--source", help="a video or a folder of frames; default: the demo's simulated camera")
-parser.add_argument("--seconds", type=float, default=4, help="for each side of each row; default: 4")
-parser.add_argument("--device", choices=("cpu", "cuda"), help="default: both, where there is a GPU")
-parser.add_argument("--backend", action="append", help="may be repeated; default: every one that is installed")
-parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
-args = parser.parse_args()
-if unknown := set(args.names) - set(NAMES):
-    parser.error(f"no benchmark is called {unknown.pop()}")
-wanted = [(device, name) for device in ("cpu", "cuda") for name in BACKENDS[device] if args.device in (None, device)]
-wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item not in SLOW)]
-setup, problem = (
-    Setup(args.seconds, args.source, tuple(item for item in wanted if not backend_problem(*item))),
-    gpu_problem(),
+NAMES = (
+    "startup",
+    "photos",
+    "frames",
+    "transactions",
+    "explanations",
+    "masking",
+    "lmfd",
+    "ir100",
+    "evaluation",
+    "training",
 )
-if not setup.backends:
-    parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
-machine = {"machine": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
-machine |= {item.name: item.version for item in metadata.distributions() if item.name.startswith(_PACKAGES)}
-if not problem:
-    machine["gpu"] = gpu_identity()
-print(", ".join(f"{key} {value}" for key, value in machine.items()))
-print(f"No GPU rows: {problem}\n" if problem else "", HEADER, sep="\n")
-rows = []
-for name in args.names or NAMES:
-    for item in importlib.import_module(f"bench.{name}").run(setup):
-        rows.append(dataclasses.asdict(item))
+ON_REQUEST = (("cpu", "torch"), ("cpu", "torch-compiled"), ("cpu", "numpy"))  # not for gates
+_PACKAGES = ("onnxruntime", "opencv", "numpy", "torch", "cupy", "tensorrt", "insightface")
+
+
+def arguments() -> tuple[argparse.Namespace, Setup]:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; default: all")
+    parser.add_argument("--source", help="a video or a folder of frames; default: the demo's simulated camera")
+    parser.add_argument("--seconds", type=float, default=2, help="for each side of each row; default: 2")
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: both, where there is a GPU")
+    parser.add_argument("--backend", action="append", help="may be repeated; default: every one that is installed")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the rows whose name holds this")
+    parser.add_argument("--memory", action="store_true", help="also run each side alone, for its peak memory")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--alone", nargs=3, help=argparse.SUPPRESS)  # a benchmark, a row and a side
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(NAMES):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    wanted = [
+        (device, name) for device in ("cuda", "cpu") for name in BACKENDS[device] if args.device in (None, device)
+    ]
+    wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item not in ON_REQUEST)]
+    if not (usable := tuple(item for item in wanted if not backend_problem(*item))):
+        parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
+    return args, Setup(args.seconds, args.source, usable)
+
+
+def items(name: str, setup: Setup) -> Iterator[Case | Row]:
+    return importlib.import_module(f"bench.{name}").run(setup)
+
+
+def run_alone(setup: Setup, name: str, work: str, side: str) -> None:
+    case = next(item for item in items(name, setup) if item.work == work)
+    (case.peers[side] if side else case.ours)()()
+    print(process_status("VmHWM"))
+
+
+def peak(call: Call, *which: str) -> float:
+    if hasattr(call, "peak"):
+        return call.peak()
+    return float(subprocess.check_output([sys.executable, "-m", "bench", *sys.argv[1:], "--alone", *which]).split()[-1])
+
+
+def rows(args: argparse.Namespace, setup: Setup) -> Iterator[Row]:
+    for name in args.names or NAMES:
+        for item in items(name, setup):
+            if isinstance(item, Row):
+                yield item
+            elif re.search(args.only, item.work):
+                found, calls = race(item, args.seconds)
+                peaks = [peak(call, name, item.work, side) for side, call in calls.items() if args.memory]
+                yield dataclasses.replace(found, **dict(zip(("memory", "peer_memory"), peaks, strict=False)))
+
+
+def report(args: argparse.Namespace, setup: Setup) -> None:
+    machine = {"machine": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
+    machine |= {item.name: item.version for item in metadata.distributions() if item.name.startswith(_PACKAGES)}
+    if not (problem := gpu_problem()):
+        machine["gpu"] = gpu_identity()
+    print(", ".join(f"{key} {value}" for key, value in machine.items()))
+    print(f"No GPU rows: {problem}\n" if problem else "", HEADER, sep="\n")
+    done = []
+    for item in rows(args, setup):
+        done.append(dataclasses.asdict(item))
         print(line(item), flush=True)
-if args.json:
-    args.json.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1))
+    if args.json:
+        args.json.write_text(json.dumps({"machine": machine, "rows": done}, indent=1))
+
+
+options, inputs = arguments()
+with inputs.resources:
+    run_alone(inputs, *options.alone) if options.alone else report(options, inputs)

@@ -1,4 +1,4 @@
-"""An explanation from two aligned crops, and from an enrolled reference and one crop."""
+"""Explanations of a match, from aligned crops, and of a suspected attack."""
 
 from __future__ import annotations
 
@@ -7,27 +7,88 @@ from functools import partial
 
 import numpy as np
 
-from bench.inputs import Setup
-from bench.peers import Stock, papers_loop
-from bench.timing import Row, measure, row
+from bench import floors, peers
+from bench.inputs import Backend, Setup, title
+from bench.timing import Call, Case
 from edgefr.demo import STRANGER
+from edgefr.explain.masking import explain_attack
+from edgefr.images import encode_image
+from edgefr.models.pack import load_pack
+from edgefr.ops.bands import Bands
 
 
-def run(setup: Setup) -> Iterator[Row]:
-    for verifier in setup.verifiers():
-        reference, probe = verifier.enroll(STRANGER), verifier.enroll(setup.frames()[0]).crop
-        stock = Stock(verifier.pack, "default")  # one session has no other to compete with
-        for width in (8, 1):
-            explain = partial(verifier.explain, probe=probe, band=width, aligned=True)
-            loop = partial(papers_loop, stock.embed, reference.crop, probe, width)
-            scores = loop()
-            assert np.allclose([band.delta for band in explain(reference).bands], scores[1:] - scores[0], atol=0.005)
-            calls = {
-                "two crops": partial(explain, reference.crop),
-                "enrolled": partial(explain, reference),
-                "loop": loop,
-            }
-            times = measure(calls, setup.seconds)
-            peer = {"the paper's loop, ONNX Runtime on the CPU": times.pop("loop")}
-            for name, ours in times.items():
-                yield row(f"Explanation, width {width}, {name}, {verifier.backend}", ours, peer)
+def pair(setup: Setup) -> list[np.ndarray]:
+    if not (path := setup.folder / "pair.npy").exists():
+        np.save(path, [setup.verifier().enroll(photo).crop for photo in (STRANGER, setup.files()[0])])
+    return list(np.load(path))
+
+
+def explaining(verifier, crops: list[np.ndarray], width: float, enrolled: bool) -> Call:
+    reference = verifier.enroll(crops[0], aligned=True) if enrolled else crops[0]
+    return lambda: verifier.explain(reference, crops[1], width, aligned=True).to_dict()
+
+
+def same(ours: dict, scores: np.ndarray, tolerance: float = 0.005) -> bool:
+    return np.allclose([band["delta"] for band in ours["bands"]], scores[1:] - scores[0], atol=tolerance)
+
+
+def _match(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Case:
+    def floor() -> float:
+        return floors.network(load_pack().embedder) * len(Bands(width).ranges(112)) * (1 if enrolled else 2)
+
+    return Case(
+        f"Explain, width {width}, {'enrolled' if enrolled else 'two crops'}, Python{title(backend)}",
+        lambda: explaining(setup.verifier(backend), pair(setup), width, enrolled),
+        _loops(setup, width),
+        same,
+        floor if not title(backend) else None,
+    )
+
+
+def _named(loops: dict) -> dict:
+    return {f"the paper's loop, {name.removeprefix('OpenCV + ')}": make for name, make in loops.items()}
+
+
+def _loops(setup: Setup, width: float) -> dict:
+    names = (peers.ORT, peers.OPENCV)
+    return _named(setup.stocks(lambda stock: partial(peers.papers_loop, stock.embed, *pair(setup), width), names))
+
+
+def _served(setup: Setup, width: float) -> Call:
+    service, (first, second) = setup.service(), (encode_image(crop) for crop in pair(setup))
+    return service.measured(
+        lambda: service.ask("POST", "/v1/explain", reference=first, probe=second, band=width, aligned=True)
+    )
+
+
+def _attack(setup: Setup, width: float) -> Case:
+    def ours() -> Call:
+        verifier = setup.verifier()
+        frame = verifier.analyze(setup.frames(count=1)[0])
+        np.save(setup.folder / "pad crops.npy", frame.pad_crops)
+        return lambda: explain_attack(verifier.pipeline, None, frame, Bands(width)).to_dict()
+
+    def theirs(stock: peers.Stock) -> Call:
+        crops = list(enumerate(np.load(setup.folder / "pad crops.npy")))
+        return lambda: np.mean(
+            [[stock.pad(n, item) for item in peers.without_each_band(crop, width)] for n, crop in crops], 0
+        )
+
+    def floor() -> float:
+        return sum(map(floors.network, load_pack().pad)) * len(Bands(width).ranges(80))
+
+    loops = _named(setup.stocks(theirs, (peers.ORT, peers.SPIN_STOPS)))
+    return Case(
+        f"Explain an attack, width {width}, Python", ours, loops, same, floor if "cuda" not in setup.devices else None
+    )
+
+
+def run(setup: Setup) -> Iterator[Case]:
+    for width in (8, 1):
+        for backend in setup.backends:
+            yield from (_match(setup, backend, width, enrolled) for enrolled in (False, True))
+        if setup.has_http:
+            yield Case(
+                f"Explain, width {width}, two crops, HTTP", partial(_served, setup, width), _loops(setup, width), same
+            )
+        yield _attack(setup, width)

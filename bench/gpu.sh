@@ -13,6 +13,6 @@ fi
 export PYTHONPATH=$site EDGEFR_MODELS=${EDGEFR_MODELS:-${EDGEFR_SHARED:-../shared}/models}
 python3 -c "from edgefr.backends.choose import open_backend; open_backend('cuda')"
 status=0
-python3 -m pytest -q -m gpu --tb=short || status=$?
+python3 -m pytest -q -m gpu --tb=short $(grep -l "mark.gpu" tests/test_*.py) || status=$?
 python3 -m bench --device cuda --seconds 1 --json "$out/gpu.json" "$@"
 exit $status

@@ -1,40 +1,111 @@
-"""What a benchmark is given."""
+"""What a benchmark is given. Each thing is made when it is first asked for, and then kept."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 import edgefr
+from bench import peers
+from bench.processes import Service
+from bench.timing import Call, Make
 from edgefr.demo import HOLDER, simulated_camera
-from edgefr.images import load_image
+from edgefr.images import encode_image, load_image
+from edgefr.models.pack import load_pack
+from edgefr.models.store import locate
 from edgefr.sources import read_frames
 
+Backend = tuple[str, str]  # a device and a name
+kept = functools.cache  # a Setup lasts as long as the process
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Setup:
     seconds: float  # for each side of each row
     source: str | None  # of frames; the demo's simulated camera if none
-    backends: tuple[tuple[str, str], ...]  # each with its device
-
-    def frames(self, width: int = 640, height: int = 480) -> list[np.ndarray]:
-        if self.source is None:
-            pictures = simulated_camera(load_image(HOLDER))
-        else:
-            pictures = (frame for frame, _ in read_frames(self.source))
-        return [_fitted(picture, width, height) for picture in itertools.islice(pictures, 20)]
-
-    def verifiers(self, **options: object) -> Iterator[edgefr.Verifier]:
-        for device, backend in self.backends:
-            yield edgefr.Verifier(device, backend=backend, **options)
+    backends: tuple[Backend, ...]  # the first one also serves the command line and HTTP
+    resources: ExitStack = field(default_factory=ExitStack)
 
     @property
     def devices(self) -> set[str]:
         return {device for device, _ in self.backends}
+
+    @property
+    def options(self) -> list[str]:
+        return ["--device", self.backends[0][0], "--backend", self.backends[0][1]]
+
+    @property
+    def has_http(self) -> bool:
+        return find_spec("fastapi") is not None
+
+    def frames(self, width: int = 640, height: int = 480, count: int = 14) -> list[np.ndarray]:
+        if self.source is None:
+            pictures = simulated_camera(load_image(HOLDER), count)
+        else:
+            pictures = (frame for frame, _ in read_frames(self.source))
+        return [_fitted(picture, width, height) for picture in itertools.islice(pictures, count)]
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """Shared with the processes that measure memory, so that their peak is not that of making inputs."""
+        if "EDGEFR_BENCH_FOLDER" not in os.environ:
+            os.environ["EDGEFR_BENCH_FOLDER"] = self.resources.enter_context(tempfile.TemporaryDirectory())
+        return Path(os.environ["EDGEFR_BENCH_FOLDER"])
+
+    def files(self, width: int = 640, height: int = 480, count: int = 14) -> list[Path]:
+        """JPEG frames, in a folder of their own."""
+        folder = self.folder / f"{width}-{count}"
+        paths = [folder / f"{index}.jpg" for index in range(count)]
+        if not folder.exists():
+            folder.mkdir()
+            for path, frame in zip(paths, self.frames(width, height, count), strict=True):
+                path.write_bytes(encode_image(frame, "JPEG"))
+        return paths
+
+    @kept
+    def verifier(self, backend: Backend | None = None, **options: Any) -> edgefr.Verifier:
+        device, name = backend or self.backends[0]
+        return self.resources.enter_context(edgefr.Verifier(device, backend=name, **options))
+
+    @kept
+    def service(self) -> Service:
+        return self.resources.enter_context(Service(self.options, self.folder))
+
+    @kept
+    def model_files(self) -> list[str]:
+        detector, embedder, *pads = map(locate, load_pack().models)
+        if not (plain := self.folder / "sface.onnx").exists():
+            peers.write_plain(embedder, plain)
+        return list(map(str, (detector, plain, *pads)))
+
+    @kept
+    def stock(self, name: str) -> peers.Stock:
+        return peers.Stock(self.model_files(), name)
+
+    def stocks(self, make: Callable[[peers.Stock], Call], names: Sequence[str] = peers.NAMES) -> dict[str, Make]:
+        """A peer for each way of running the stock libraries."""
+        return {name: lambda name=name: make(self.stock(name)) for name in names}
+
+
+def cycling(work: Callable[[Any], object], inputs: Sequence[Any]) -> Call:
+    stream = itertools.cycle(inputs)
+    return lambda: work(next(stream))
+
+
+def title(backend: Backend) -> str:
+    """Nothing for the CPU's default."""
+    return "" if backend == ("cpu", "onnxruntime") else f", {backend[1]}{' on a GPU' * (backend[0] == 'cuda')}"
 
 
 def _fitted(picture: np.ndarray, width: int, height: int) -> np.ndarray:

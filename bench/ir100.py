@@ -1,70 +1,83 @@
-"""An explanation at width 8 with a 100-layer embedder, beside the paper's loop and the strongest alternative."""
+"""Explanations with a 100-layer embedder, beside the paper's loop and the strongest alternative."""
 
 from __future__ import annotations
 
-import copy
-import tempfile
+import functools
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import cv2
 import numpy as np
 
-from bench.inputs import Setup
-from bench.peers import papers_loop
-from bench.timing import Call, Row, measure, row
-from edgefr.demo import STRANGER
+from bench import floors, peers
+from bench.explanations import explaining, pair, same
+from bench.inputs import Backend, Setup, title
+from bench.timing import Call, Case
+from edgefr.models.manifest import load_model
 from edgefr.ops.bands import Bands
 
 
-def _peers(network, device: str, pair: list[np.ndarray]) -> dict[str, Call]:
-    import torch
+def exported(folder: Path, kind: str) -> Path:
+    """By another process, so that torch is no part of this one's memory."""
+    if not (folder / kind).exists():
+        subprocess.run([sys.executable, "-m", "bench.torch_peers", kind, folder / kind], check=True)
+    return folder / kind
 
-    from bench.torch_peers import batched_cufft, graphed
-    from edgefr_export.augment import normalised
 
-    eager = copy.deepcopy(network).to(device)
+@functools.cache
+def _session(folder: Path):
+    return peers.stock_session(str(folder / "model.onnx"), peers.ORT)
+
+
+def _in_ort(setup: Setup, width: float) -> Call:
+    session = _session(exported(setup.folder, "ir100"))
 
     def embed(crop: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            planes = normalised(torch.tensor(crop[None], dtype=torch.float32, device=device), network.config.input)
-            return torch.nn.functional.normalize(eager(planes))[0].cpu().numpy()
+        planes = cv2.dnn.blobFromImage(crop, 1 / 127.5, mean=(127.5,) * 3, swapRB=True)
+        values = session.run(None, {"input": planes})[0][0]
+        return values / np.linalg.norm(values)
 
-    peers: dict[str, Call] = {"the paper's loop, eager fp32 torch": partial(papers_loop, embed, *pair, 8)}
-    if device == "cuda":
-        compiled = torch.compile(copy.deepcopy(eager).half().to(memory_format=torch.channels_last), dynamic=False)
-        masked = batched_cufft(torch.tensor(np.array(pair), device="cuda"), Bands(), 127.5)
-
-        def scores() -> torch.Tensor:
-            embeddings = compiled(masked().contiguous(memory_format=torch.channels_last)).float()
-            return torch.nn.functional.cosine_similarity(*embeddings.chunk(2))
-
-        peers["batched cuFFT and a compiled fp16 network, in one graph"] = graphed(scores)
-    return peers
+    return partial(peers.papers_loop, embed, *pair(setup), width)
 
 
-def run(setup: Setup) -> Iterator[Row]:
-    if not find_spec("timm"):
-        return
-    from bench.torch_peers import settled
-    from edgefr_export.exporting import export_model
-    from edgefr_export.networks.embedders import Embedder, EmbedderConfig
+def _compiled(setup: Setup, width: float) -> Call:
+    import torch
 
-    network, peers = settled(Embedder(EmbedderConfig("ir100")), 112), {}
-    with tempfile.TemporaryDirectory() as folder:
-        export_model(network, Path(folder), "random weights")
-        for verifier in setup.verifiers(embedder=folder):
-            reference, probe = verifier.enroll(STRANGER), verifier.enroll(setup.frames()[0]).crop
-            device = verifier.pipeline.backend.device.name
-            if device not in peers:
-                peers[device] = _peers(network, device, [reference.crop, probe])
-            explain = partial(verifier.explain, probe=probe, aligned=True)
-            assert all(abs(peer()[0] - explain(reference).score) < 0.01 for peer in peers[device].values()), (
-                "not the same work"
-            )
-            ours = {"two crops": partial(explain, reference.crop), "enrolled": partial(explain, reference)}
-            times = measure(ours | peers[device], setup.seconds)
-            for name in ours:
-                for peer in peers[device]:
-                    yield row(f"Explanation, IR-100, {name}, {verifier.backend}", times[name], {peer: times[peer]})
+    from bench.torch_peers import batched_cufft, graphed, random_network
+
+    network = random_network("ir100").to("cuda", torch.float16, memory_format=torch.channels_last)
+    compiled = torch.compile(network, dynamic=False)
+    masked = batched_cufft(torch.tensor(np.array(pair(setup)), device="cuda"), Bands(width), 127.5)
+
+    def scores() -> torch.Tensor:
+        embeddings = compiled(masked().contiguous(memory_format=torch.channels_last)).float()
+        return torch.nn.functional.cosine_similarity(*embeddings.chunk(2))
+
+    return graphed(scores)
+
+
+def _case(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Case:
+    def ours() -> Call:
+        return explaining(
+            setup.verifier(backend, embedder=exported(setup.folder, "ir100")), pair(setup), width, enrolled
+        )
+
+    def floor() -> float:
+        model = load_model(exported(setup.folder, "ir100"))
+        return floors.network(model) * len(Bands(width).ranges(112)) * (1 if enrolled else 2)
+
+    work = f"Explain, IR-100, width {width}, {'enrolled' if enrolled else 'two crops'}, Python{title(backend)}"
+    if backend[0] == "cuda":
+        peer = {"batched cuFFT and a compiled fp16 network, in one graph": partial(_compiled, setup, width)}
+        return Case(work, ours, peer, partial(same, tolerance=0.01))
+    return Case(work, ours, {"the paper's loop, ORT": partial(_in_ort, setup, width)}, same, floor)
+
+
+def run(setup: Setup) -> Iterator[Case]:
+    for backend in setup.backends:
+        if find_spec("timm"):
+            yield from (_case(setup, backend, *row) for row in ((8, False), (8, True), (1, True)))

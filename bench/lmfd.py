@@ -1,50 +1,52 @@
-"""LMFD-PAD at batch 1: the released size against the whole network in eager torch, and lmfd-edge against SFace."""
+"""LMFD-PAD at batch 1: the released size against the whole network in eager torch, and lmfd-edge."""
 
 from __future__ import annotations
 
-import copy
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
-from bench.inputs import Setup
-from bench.timing import Row, race
+import numpy as np
 
-
-def run(setup: Setup) -> Iterator[Row]:
-    frame = setup.frames()[0]
-    for verifier in setup.verifiers(pad="lmfd-edge"):
-        analysis, pipeline = verifier.analyze(frame), verifier.pipeline
-        ours = partial(pipeline.run_crops, verifier.pack.pad[0], analysis.pad_crops)
-        peers = {"one SFace embedding, the same backend": partial(pipeline.embed, [analysis.crop])}
-        yield race(f"lmfd-edge, {verifier.backend}", ours, peers, setup.seconds)
-    if find_spec("timm"):
-        yield from _released(setup)
+from bench.inputs import Backend, Setup, title
+from bench.ir100 import exported
+from bench.timing import Call, Case
 
 
-def _released(setup: Setup) -> Iterator[Row]:
+def _scoring(setup: Setup, backend: Backend, released: bool) -> Call:
+    verifier = setup.verifier(backend, pad=exported(setup.folder, "lmfd") if released else "lmfd-edge")
+    crops = verifier.analyze(setup.files()[0]).pad_crops
+    np.save(setup.folder / "lmfd crop.npy", crops)
+    return partial(verifier.pipeline.run_crops, verifier.pack.pad[0], crops)
+
+
+def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
     import torch
 
-    from bench.torch_peers import settled
+    from bench.torch_peers import random_network
     from edgefr_export.augment import normalised
-    from edgefr_export.exporting import export_model
-    from edgefr_export.networks.lmfd import PRESETS, Lmfd
 
-    def eager(network: Lmfd, crop: torch.Tensor) -> float:
+    network = random_network("lmfd").to(backend[0], memory_format=getattr(torch, layout))
+    crop = torch.tensor(np.load(setup.folder / "lmfd crop.npy"))
+
+    def call() -> float:
         with torch.inference_mode():
-            return network(normalised(crop.to(network.classify.weight.device), network.config.input))["logit"].item()
+            return network(normalised(crop.to(backend[0]), network.config.input))["logit"].item()
 
-    network = settled(Lmfd(PRESETS["released"]), 224)
-    with tempfile.TemporaryDirectory() as folder:
-        export_model(network, Path(folder), "random weights")
-        for verifier in setup.verifiers(pad=folder):
-            (crop,), pipeline = verifier.analyze(setup.frames()[0]).pad_crops, verifier.pipeline
-            peers = {}
-            for name, layout in (("channels first", torch.contiguous_format), ("channels last", torch.channels_last)):
-                whole = copy.deepcopy(network).to(pipeline.backend.device.name, memory_format=layout)
-                peers[f"the whole network, eager fp32 torch, {name}"] = partial(eager, whole, torch.tensor(crop[None]))
-            ours = partial(pipeline.run_crops, verifier.pack.pad[0], [crop])
-            assert all(abs(peer() - ours().item()) < 0.02 for peer in peers.values()), "not the same work"
-            yield race(f"LMFD-PAD at the released size, {verifier.backend}", ours, peers, setup.seconds)
+    return call
+
+
+def run(setup: Setup) -> Iterator[Case]:
+    for backend in setup.backends:
+        yield Case(f"`lmfd-edge`, Python{title(backend)}", partial(_scoring, setup, backend, False))
+        if find_spec("timm"):
+            layouts = ("contiguous_format", "channels_last")
+            eager = {
+                f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
+                for layout in layouts
+            }
+            work, ours = (
+                f"LMFD-PAD at the released size, Python{title(backend)}",
+                partial(_scoring, setup, backend, True),
+            )
+            yield Case(work, ours, eager, lambda ours, theirs: abs(ours.item() - theirs) < 0.02)

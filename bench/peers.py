@@ -1,32 +1,53 @@
-"""The alternatives on a CPU: OpenCV's face classes and stock ONNX Runtime, on the same weights."""
+"""The alternatives on a CPU: OpenCV's face classes, stock ONNX Runtime and InsightFace, on the same weights.
+
+It imports nothing of edgefr, so that as a program it is the alternative to a whole command.
+"""
 
 from __future__ import annotations
 
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
 import cv2
 import numpy as np
-import onnx
-import onnxruntime as ort
 
-from edgefr.backends.choose import default_threads
-from edgefr.models.pack import Pack
-from edgefr.models.store import locate, read_model
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+getattr(cv2.utils, "logging", cv2).setLogLevel(2)
 
 TEMPLATE = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
-SETTINGS = ("default", "no spinning", "spinning stops")
+ORT, NO_SPIN, SPIN_STOPS = (f"OpenCV + ORT{setting}" for setting in ("", ", no spinning", ", spinning stops"))
+OPENCV, INSIGHTFACE = "OpenCV's classes", "InsightFace"
+NAMES = (ORT, NO_SPIN, SPIN_STOPS, OPENCV, *([INSIGHTFACE] if find_spec("insightface") else []))
+PAD_SCALES = (2.7, 4.0)
 
 
-def stock_session(data: bytes, setting: str) -> ort.InferenceSession:
-    """Only what the published file needs to run at its best: its weights as constants, dequantised once."""
-    model = onnx.load_model_from_string(data)
+def write_plain(source: Path, target: Path) -> None:
+    """What the published SFace needs to run at its best, outside any timing: its weights as float32 constants."""
+    import onnx
+    import onnxruntime as ort
+
+    model, options = onnx.load(source), ort.SessionOptions()
     del model.graph.input[1:]
-    options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, default_threads()
+    options.log_severity_level, options.optimized_model_filepath = 3, str(target)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if setting == "no spinning" else "1")
-    options.add_session_config_entry("session.force_spinning_stop", "1" if setting == "spinning stops" else "0")
-    return ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def stock_session(path: str, name: str):
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, min(8, len(os.sched_getaffinity(0)))
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if name == NO_SPIN else "1")
+    options.add_session_config_entry("session.force_spinning_stop", "0" if name in (ORT, NO_SPIN) else "1")
+    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def align(picture: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -42,13 +63,40 @@ def context(picture: np.ndarray, box: np.ndarray, scale: float) -> np.ndarray:
     return cv2.resize(picture[top:bottom, left:right], (80, 80))
 
 
-class Stock:
-    """The standard pack, as its models' own examples run it."""
+def decode(data: bytes) -> np.ndarray:
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
 
-    def __init__(self, pack: Pack, setting: str) -> None:
-        self._embedder = stock_session(read_model(pack.embedder), setting)
-        self._pads = [(stock_session(read_model(model), setting), model.crop.scale) for model in pack.pad]
-        self._detector = cv2.FaceDetectorYN.create(str(locate(pack.detector)), "", (320, 240), 0.7)
+
+def attack_score(logits: np.ndarray) -> float:
+    odds = np.exp(logits.astype(np.float32))
+    return float(1 - odds[1] / odds.sum())
+
+
+class Stock:
+    """The standard pack's files (the detector, the embedder and two PAD models), as their own examples run them."""
+
+    def __init__(self, files: Sequence[str], name: str, pad: bool = True) -> None:
+        self._detector = cv2.FaceDetectorYN.create(files[0], "", (320, 240), 0.7)
+        self._pads = [stock_session(path, name) for path in files[2:] if pad]
+        self._align, self._features = align, self._embedder(files[1], name)
+
+    def _embedder(self, path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
+        if name == OPENCV:
+            recognizer = cv2.FaceRecognizerSF.create(path, "")
+            self._align = lambda picture, points: recognizer.alignCrop(
+                picture, np.r_[0, 0, 0, 0, points, 1].astype("f4")
+            )
+            return recognizer.feature
+        session = stock_session(path, name)
+        if name == INSIGHTFACE:
+            from insightface.model_zoo.arcface_onnx import ArcFaceONNX
+            from insightface.utils.face_align import norm_crop
+
+            model = ArcFaceONNX(path, session)
+            model.input_mean, model.input_std = 0.0, 1.0  # this graph scales its own input
+            self._align = lambda picture, points: norm_crop(picture, points.reshape(5, 2))
+            return model.get_feat
+        return lambda crop: session.run(None, {"data": cv2.dnn.blobFromImage(crop, swapRB=True)})[0]
 
     def detect(self, picture: np.ndarray) -> np.ndarray:
         scale = 320 / max(picture.shape[:2])
@@ -58,29 +106,58 @@ class Stock:
         return faces[faces[:, 2].argmax(), :14] / scale
 
     def embed(self, crop: np.ndarray) -> np.ndarray:
-        planes = np.ascontiguousarray(crop[..., ::-1].transpose(2, 0, 1)[None], np.float32)
-        embedding = self._embedder.run(None, {"data": planes})[0][0]
+        embedding = self._features(crop)[0]
         return embedding / np.linalg.norm(embedding)
 
-    def enroll(self, photo: np.ndarray) -> np.ndarray:
-        return self.embed(align(photo, self.detect(photo)[4:]))
+    def crop(self, photo: bytes) -> np.ndarray:
+        picture = decode(photo)
+        return self._align(picture, self.detect(picture)[4:])
+
+    def enroll(self, photo: bytes) -> np.ndarray:
+        return self.embed(self.crop(photo))
+
+    def pad(self, index: int, crop: np.ndarray) -> float:
+        return attack_score(self._pads[index].run(None, {"input": cv2.dnn.blobFromImage(crop)})[0][0])
 
     def frame(self, picture: np.ndarray) -> tuple[float, np.ndarray]:
-        face, attack = self.detect(picture), 0.0
-        for session, scale in self._pads:
-            odds = np.exp(session.run(None, {"input": cv2.dnn.blobFromImage(context(picture, face[:4], scale))})[0][0])
-            attack += (1 - odds[1] / odds.sum()) / len(self._pads)
-        return attack, self.embed(align(picture, face[4:]))
+        face = self.detect(picture)
+        attacks = [self.pad(index, context(picture, face[:4], scale)) for index, scale in enumerate(PAD_SCALES)]
+        return sum(attacks) / len(attacks), self.embed(self._align(picture, face[4:]))
+
+    def verify(self, reference: np.ndarray, frames: Sequence[np.ndarray]) -> float:
+        """The mean match score. It keeps no rules and no log."""
+        return float(np.mean([self.frame(frame)[1] @ reference for frame in frames]))
+
+
+def without_each_band(crop: np.ndarray, width: float) -> list[np.ndarray]:
+    """The crop, then the crop without each L2 band, by a NumPy FFT."""
+    size = len(crop)
+    radius = np.hypot(np.fft.fftfreq(size, 1 / size)[:, None], np.fft.rfftfreq(size, 1 / size))[..., None]
+    spectrum = np.fft.rfft2(crop, axes=(0, 1))
+    kept = ((radius <= low) | (radius > low + width) for low in np.arange(0, radius.max(), width))
+    return [crop, *(np.fft.irfft2(spectrum * keep, axes=(0, 1)).astype(np.float32) for keep in kept)]
 
 
 def papers_loop(embed, first: np.ndarray, second: np.ndarray, width: float) -> np.ndarray:
-    """The score, then the score without each L2 band: a NumPy FFT, and one embedding at a time."""
-    size = len(first)
-    radius = np.hypot(np.fft.fftfreq(size, 1 / size)[:, None], np.fft.rfftfreq(size, 1 / size))[..., None]
-    spectra = [np.fft.rfft2(crop, axes=(0, 1)) for crop in (first, second)]
-    scores = [embed(first) @ embed(second)]
-    for low in np.arange(0, radius.max(), width):
-        keep = (radius <= low) | (radius > low + width)
-        one, other = (embed(np.fft.irfft2(spectrum * keep, axes=(0, 1))) for spectrum in spectra)
-        scores.append(one @ other)
-    return np.array(scores)
+    """The score, then the score without each band, one embedding at a time."""
+    pairs = zip(without_each_band(first, width), without_each_band(second, width), strict=True)
+    return np.array([embed(one) @ embed(other) for one, other in pairs])
+
+
+def main(name: str, action: str, *paths: str) -> None:
+    """`paths` are the four models, then the action's photos or frames."""
+    stock, (first, *others) = (
+        Stock(paths[:4], name, action == "verify"),
+        (Path(path).read_bytes() for path in paths[4:]),
+    )
+    actions = {
+        "enroll": lambda: float(np.linalg.norm(stock.enroll(first))),
+        "compare": lambda: float(stock.enroll(first) @ stock.enroll(others[0])),
+        "explain": lambda: float(papers_loop(stock.embed, stock.crop(first), stock.crop(others[0]), 8)[0]),
+        "verify": lambda: stock.verify(stock.enroll(first), list(map(decode, others))),
+    }
+    print(json.dumps({"score": actions[action]()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

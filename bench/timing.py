@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-Call = Callable[[], object]
+Call = Callable[[], Any]
+Make = Callable[[], Call]  # loads what one side needs, and nothing of the other's
 
 _ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row. A call that runs in another process has a `peak()`; one that times itself returns `Timed`."""
+
+    work: str
+    ours: Make
+    peers: Mapping[str, Make] = field(default_factory=dict)  # the fastest is shown
+    same: Callable[[Any, Any], bool] | None = None  # of our result and a peer's, where the calls give one
+    floor: Callable[[], float] | None = None
+    per: int = 1  # the items in one call
+
+
+class Timed(float):
+    """Seconds."""
 
 
 @dataclass(frozen=True)
@@ -18,47 +38,68 @@ class Row:
     work: str
     unit: str
     p50: float
-    p99: float | None = None
-    samples: int = 1
+    p99: float
+    samples: int
     peer: str | None = None
     peer_p50: float | None = None
     peer_p99: float | None = None
     floor: float | None = None
+    memory: float | None = None  # peak, in MB
+    peer_memory: float | None = None
 
 
-def measure(calls: Mapping[str, Call], seconds: float) -> dict[str, np.ndarray]:
+def process_status(key: str, pid: int | str = "self") -> float:
+    """Linux's count, in MB for a size. VmHWM is the peak: a child's ru_maxrss would start from its parent's."""
+    number, unit = re.findall(rf"{key}:\s+(\d+)( kB)?", Path(f"/proc/{pid}/status").read_text())[0]
+    return int(number) * (1024 / 1e6 if unit else 1)
+
+
+def _once(call: Call) -> float:
+    start = time.perf_counter()
+    result = call()
+    return 1000 * (result if isinstance(result, Timed) else time.perf_counter() - start)
+
+
+def measure(calls: Mapping[str, Call], seconds: float, rounds: int = _ROUNDS) -> dict[str, np.ndarray]:
     """Milliseconds for each call. The calls take turns in rounds, so that a noisy machine slows all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(0.1)  # for the last one's threads to stop spinning
-            call()
-            end = time.perf_counter() + seconds / _ROUNDS
-            while (start := time.perf_counter()) < end:
-                call()
-                samples[name].append(1000 * (time.perf_counter() - start))
+            if sum(samples[name]) > 2000 * seconds:  # a slow call has had its time
+                continue
+            time.sleep(0.05)  # for the last one's threads to stop spinning
+            end = time.perf_counter() + seconds / rounds
+            while time.perf_counter() < end:
+                samples[name].append(_once(call))
     return {name: np.array(values) for name, values in samples.items()}
 
 
 def row(
     work: str, ours: np.ndarray, peers: Mapping[str, np.ndarray], unit: str = "ms", floor: float | None = None
 ) -> Row:
-    """The peer shown is the fastest."""
-    p50, p99 = np.percentile(ours, [50, 99]).tolist()
-    if not peers:
-        return Row(work, unit, p50, p99, len(ours), floor=floor)
-    best = min(peers, key=lambda name: float(np.median(peers[name])))
-    peer_p50, peer_p99 = np.percentile(peers[best], [50, 99]).tolist()
-    return Row(work, unit, p50, p99, len(ours), best, peer_p50, peer_p99, floor)
+    """`peers` holds one at most."""
+    theirs = [item for name, times in peers.items() for item in (name, *np.percentile(times, [50, 99]).tolist())]
+    return Row(work, unit, *np.percentile(ours, [50, 99]).tolist(), len(ours), *theirs, floor=floor)
 
 
-def race(work: str, ours: Call, peers: Mapping[str, Call], seconds: float) -> Row:
-    times = measure({"": ours, **peers}, seconds)
-    return row(work, times.pop(""), times)
+def race(case: Case, seconds: float) -> tuple[Row, dict[str, Call]]:
+    """The row, and the two calls in it: ours under "", and the fastest peer under its name."""
+    ours, peers = case.ours(), {name: make() for name, make in case.peers.items()}
+    result = ours()
+    for name, peer in peers.items():
+        theirs = peer()
+        assert case.same is None or case.same(result, theirs), f"{case.work}: {name} does other work"
+    if len(peers) > 1:
+        trial = measure(peers, seconds / 4, rounds=2)
+        best = min(trial, key=lambda name: float(np.median(trial[name])))
+        peers = {best: peers[best]}
+    times = {name: values / case.per for name, values in measure({"": ours, **peers}, seconds).items()}
+    return row(case.work, times.pop(""), times, floor=case.floor and case.floor()), {"": ours, **peers}
 
 
 HEADER = (
-    "| Work | p50 | p99 | n | Alternative | Its p50 | Its p99 | Ratio | Floor |\n|---|--:|--:|--:|---|--:|--:|--:|--:|"
+    "| Work | p50 | p99 | n | MB | Alternative | Its p50 | Its p99 | Its MB | Ratio | Floor |\n"
+    "|---|--:|--:|--:|--:|---|--:|--:|--:|--:|--:|"
 )
 
 
@@ -67,6 +108,7 @@ def line(item: Row) -> str:
         return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
     ratio = "" if item.peer_p50 is None else f"{item.peer_p50 / item.p50:.1f}×"
-    ours = [f"{item.work} ({item.unit})", number(item.p50), number(item.p99), str(item.samples)]
-    theirs = [item.peer or "", number(item.peer_p50), number(item.peer_p99), ratio, number(item.floor)]
-    return f"| {' | '.join(ours + theirs)} |"
+    work = item.work if item.unit == "ms" else f"{item.work} ({item.unit})"
+    ours = [work, number(item.p50), number(item.p99), str(item.samples), number(item.memory)]
+    theirs = [item.peer or "", *map(number, (item.peer_p50, item.peer_p99, item.peer_memory)), ratio]
+    return f"| {' | '.join([*ours, *theirs, number(item.floor)])} |"
