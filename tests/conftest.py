@@ -10,6 +10,8 @@ import edgefr
 import toys
 from edgefr.backends.choose import gpu_problem
 from edgefr.cli.main import main
+from edgefr.demo import HOLDER, simulated_camera
+from edgefr.images import load_image
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
@@ -66,6 +68,18 @@ def data():
 @pytest.fixture(scope="session")
 def real(models):
     return edgefr.Verifier("cpu", models=models)
+
+
+@pytest.fixture(scope="session", params=["embedded", "real"])
+def shipped(request):
+    """Each pack that users get. The standard one runs where its models are."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def clip():
+    """The demo's simulated camera, on the holder."""
+    return list(simulated_camera(load_image(HOLDER)))
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 import csv
 import hashlib
 import json
-import resource
 import shutil
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ import edgefr
 import toys
 from edgefr.audit.log import AuditLog
 from edgefr.images import load_image
+from faults import full_disk
 from toys import frame, frames
 
 ATTACK, LIVE = frames(3, attack=True), frames(5)
@@ -58,7 +58,8 @@ def test_an_export_can_be_checked_with_no_edgefr(cli, decisions, folder):
     head = "0" * 64
     for record in map(json.loads, cli("audit", "export", folder)[1].splitlines()):
         fields = (head, str(record["number"]), record["time"], record["kind"], record["decision"], record["body"])
-        assert (head := hashlib.sha256("\n".join(fields).encode()).hexdigest()) == record["hash"]
+        head = hashlib.sha256("\n".join(fields).encode()).hexdigest()
+        assert head == record["hash"]
     status, out, _ = cli("audit", "verify", folder, "--head", head, "--json")
     assert (status, out["records"], out["head"]) == (0, 4, head)
 
@@ -107,17 +108,6 @@ def test_evidence_is_for_flagged_decisions_private_and_expires(open_gate, folder
         assert log.evidence.read(name, kept, "scene") is None
     with closing(AuditLog(folder, create=False)) as log:
         assert not list((folder / "evidence").iterdir()) and log.chain.verify()[2] is None
-
-
-@contextmanager
-def full_disk():
-    """The kernel refuses every write to a file."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("source", [LIVE, ATTACK], ids=["accept", "evidence"])

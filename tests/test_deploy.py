@@ -101,6 +101,10 @@ def test_engines_build_for_every_shipped_network(models):
     assert_engines_build(*pack.models, load_model("espressif-mbf", models=models), int8=True)
 
 
+def test_engines_build_for_the_embedded_pack():
+    assert_engines_build(*load_pack("embedded").models[:2])
+
+
 def test_the_profiles_that_are_built_ahead_serve_every_default_shape():
     pack = load_pack()
     built = set(pack_profiles(pack, Bands(1)))

@@ -10,18 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from edgefr.demo import HOLDER, STRANGER, simulated_camera
-from edgefr.images import encode_image, load_image
+from edgefr.demo import HOLDER, STRANGER
+from edgefr.images import encode_image
 from passports import iso_19794
 from serving import TOKEN, serving
 from streams import Stream
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-@pytest.fixture(scope="module")
-def clip():
-    return list(simulated_camera(load_image(HOLDER)))
 
 
 def test_the_kiosk_loop(cli, clip, tmp_path):

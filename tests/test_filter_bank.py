@@ -55,6 +55,14 @@ def test_band_counts():
     ]
 
 
+@given(st.integers(16, 128), st.floats(1, 200), st.sampled_from(["l1", "l2"]))
+def test_the_bands_partition_the_spectrum_but_for_dc(size, width, norm):
+    bands = Bands(width, norm)
+    measures, (low, high) = bands.measures(size)[..., None], bands.ranges(size)[1:].T
+    holders = ((measures > low) & (measures <= high)).sum(-1).ravel()
+    assert holders[0] == 0 and set(holders[1:]) == {1}
+
+
 @settings(max_examples=25)
 @given(st.integers(16, 48), st.floats(1, 40), st.sampled_from(["l1", "l2"]), st.integers(0, 99))
 def test_the_removed_bands_and_dc_sum_to_the_image(size, width, norm, seed):

@@ -1,3 +1,4 @@
+import base64
 import io
 import struct
 import zlib
@@ -44,6 +45,7 @@ def test_exif_orientations(kind, orientation):
         ("RGB", "JPEG2000", {"no_jp2": True}, 0),
         ("RGB", "JPEG", {"progressive": True, "quality": 98}, 2),
         ("CMYK", "JPEG", {"quality": 98}, 2),
+        ("RGB", "AVIF", {"quality": 100, "subsampling": "4:4:4"}, 2),
         ("P", "PNG", {}, 16),
     ],
 )
@@ -55,6 +57,17 @@ def test_formats(mode, kind, options, tolerance):
 def test_sixteen_bit_grey(kind):
     grey = PLAIN[..., 1]
     assert np.array_equal(load_image(encoded(Image.fromarray(grey * np.uint16(257)), kind)), load_image(grey))
+
+
+def test_an_odd_tag_beside_the_orientation_does_no_harm():
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 3) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")  # a resolution as text
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    assert np.array_equal(load_image(encoded(PICTURE.rotate(180), "PNG", exif=exif)), PLAIN)
+
+
+def test_a_large_picture_is_converted_in_strips_with_no_seam():
+    large = np.tile(PLAIN, (11, 13, 1))
+    assert np.array_equal(load_image(encoded(Image.fromarray(large[..., ::-1]), "BMP")), large)
 
 
 def test_paths_bytes_and_views_agree(tmp_path):
@@ -78,6 +91,9 @@ def declaring(side):
     [
         (b"", "empty"),
         (b"hello", "not an image"),
+        (b"%PDF-1.7", "PDF"),
+        (b"\0\0\0\x18ftypmp42" + bytes(99), "video"),
+        (base64.b64encode(encoded(PICTURE, "JPEG")), "base64"),
         (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC"),
         (encoded(PICTURE, "JPEG")[:2000], "truncated"),
         (encoded(Image.new("L", (1, 5000)), "PNG"), "1×5000"),

@@ -1,11 +1,14 @@
 """The shared training loop, on a task small enough to run many times."""
 
 import dataclasses
+import shutil
+from pathlib import Path
 
 import pytest
 
 from edgefr import InputError, ModelError
 from edgefr_export.recipe import Recipe
+from faults import full_disk, killed_while_writing
 
 torch = pytest.importorskip("torch")
 loop = pytest.importorskip("edgefr_export.loop")
@@ -47,6 +50,22 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     assert fitted(tmp_path / "killed", rest)[0] == fitted(tmp_path / "whole", workers=1)[0]
     assert rest.steps == 6
     assert fitted(tmp_path / "reseeded", seed=1)[0] != fitted(tmp_path / "whole")[0]
+
+
+def test_format_1_still_resumes(tmp_path):
+    shutil.copy(Path(__file__).parent / "fixtures" / "checkpoint-1.pt", tmp_path / "checkpoint.pt")
+    rest = Line()
+    assert fitted(tmp_path, rest)[0][0] == pytest.approx(fitted(tmp_path / "whole")[0][0], abs=1e-5)
+    assert rest.steps == 4
+
+
+def test_a_kill_or_a_full_disk_while_saving_keeps_the_checkpoint_before(tmp_path, capsys):
+    fitted(tmp_path, epochs=1)
+    killed_while_writing(f"import test_loop, pathlib; test_loop.fitted(pathlib.Path({str(tmp_path)!r}))")
+    with full_disk(), pytest.raises(InputError, match="cannot write"):
+        fitted(tmp_path)
+    rest = Line()
+    assert fitted(tmp_path, rest)[0] == fitted(tmp_path / "whole")[0] and rest.steps == 8
 
 
 def test_early_stopping_keeps_the_best_epoch(tmp_path):

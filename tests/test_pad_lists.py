@@ -68,6 +68,14 @@ def test_folders_give_labels_and_species(tmp_path):
     assert found == {"a_1.JPG": "", "b.mp4": "screen", "c.png": "attack"}
 
 
+def test_a_link_back_up_a_folder_counts_no_file_twice(tmp_path):
+    for label in ("bonafide", "attack"):
+        (tmp_path / label).mkdir()
+        (tmp_path / label / "1.jpg").touch()
+        (tmp_path / label / "up").symlink_to(tmp_path)
+    assert len(read_presentations(tmp_path)) == 2
+
+
 def test_a_subject_or_video_on_both_sides_is_refused(pad_list):
     items = read_presentations(pad_list)
     check_apart(items[:4], items[4:])

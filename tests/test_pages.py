@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import edgefr
-from edgefr.demo import HOLDER, STRANGER, simulated_camera
+from edgefr.demo import HOLDER, STRANGER
 from edgefr.images import encode_image, load_image
 from serving import TOKEN, serving
 from streams import Stream, eventually
@@ -18,11 +18,6 @@ from streams import Stream, eventually
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def clip():
-    return list(simulated_camera(load_image(HOLDER)))
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +81,7 @@ def test_the_travellers_page_with_the_gates_camera(browser, clip, tmp_path):
         eventually(lambda: service.gate.camera.peek().max() < 40)
         service.begin(load_image(HOLDER), source="camera", deadline=60)
         expect(page.locator("#prompt")).to_have_text("Step into the light")
-        expect(page.locator("#box")).to_be_visible()
+        eventually(lambda: (page.locator("#box").bounding_box() or {}).get("width", 0) > 80)
         photograph(page, "prompt")
         stream.picture = lambda number: clip[number % len(clip)]
         expect(page.locator("#prompt")).to_have_text("Please go ahead")

@@ -135,11 +135,11 @@ def test_a_lost_log_gives_error_and_shows_in_healthz(toy_pack, tmp_path):
 
 
 def test_the_gates_own_camera(toy_pack, tmp_path):
+    live = frames(20)
     with (
-        Stream("rtsp", lambda number: RUNS["accept"][number % 5]) as stream,
+        Stream("rtsp", lambda number: live[number % 20]) as stream,
         serving(toy_pack, tmp_path, edgefr.Camera(stream.address, timeout=2)) as service,
     ):
-        stream.picture = lambda number, live=frames(20): live[number % 20]
         assert service.decision(service.begin(frame(), source="camera"))["outcome"] == "accept"
         assert load_image(service("GET", "/kiosk/picture").content).shape == (480, 640, 3)
         stream.kill()

@@ -53,7 +53,8 @@ def test_training_lowers_the_loss_and_exports_an_uncalibrated_embedder(
     export_cli, toy_pack, photos, tmp_path, objective
 ):
     words = [objective, toy_pack / "embedder"] if objective == "--teacher" else [objective]
-    words += ["--network", "mobilefacenet", "--width", 64, "--epochs", 3, "--batch", 11, "--optimizer", "adamw"]
+    words += ["--network", "edge", "--no-pretrained"] if objective == "--teacher" else ["--network", "mobilefacenet"]
+    words += ["--width", 64, "--epochs", 3, "--batch", 11, "--optimizer", "adamw"]
     words += ["--rate", 0.003, "--workers", 0, "--pack", toy_pack, "--device", "cpu"]
     status, _, err = export_cli("train-embedder", photos, "-o", tmp_path / "run", *words)
     assert status == 0, err

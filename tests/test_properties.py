@@ -1,0 +1,93 @@
+"""Seeded properties of whole transactions, on the toy pack."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import edgefr
+from edgefr.backends.ort import OrtRunner
+from toys import frame, frames
+
+LOOKS = {
+    "holder": frames(8),
+    "print": frames(8, attack=True),
+    "stranger": frames(8, person=2),
+    "nobody": frames(8, centres=[]),
+    "two": frames(8, centres=[(160, 240), (480, 240)]),
+}
+LOOKS["print beside stranger"] = [
+    np.hstack([left[:, 160:480], right[:, 160:480]])
+    for left, right in zip(LOOKS["print"], LOOKS["stranger"], strict=True)
+]
+FAULTS = ("nan in detector", "nan in embedder", "nan in pad", "raise in pad", "float frame", "time-out", "camera")
+
+
+def events(*looks):
+    shown = st.tuples(st.sampled_from(looks), st.integers(0, 7))
+    return st.lists(st.one_of(shown, shown, shown, shown, st.tuples(st.sampled_from(FAULTS), st.just(0))), max_size=16)
+
+
+def broken(fault):
+    enqueue = OrtRunner.enqueue
+
+    def run(runner, stream):
+        enqueue(runner, stream)
+        if fault.endswith(runner._model.manifest.role):
+            runner._target[...] = np.nan if fault.startswith("nan") else 1 / 0
+
+    return mock.patch.object(OrtRunner, "enqueue", run)
+
+
+def play(verifier, reference, script):
+    """The outcome, the distinct good frames before it, and whether a fault came before it."""
+    good, faulted = set(), False
+    with verifier.transaction(reference, explain="never") as transaction:
+        transaction.push(LOOKS["nobody"][0], 0)
+        for name, number in script:
+            if transaction.decision is not None:
+                break
+            if name in LOOKS:
+                transaction.push(LOOKS[name][number], 1)
+                good |= {number} if name == "holder" else set()
+            elif name == "float frame":
+                with pytest.raises(edgefr.InputError):
+                    transaction.push(np.full((480, 640, 3), np.nan))
+            elif name == "time-out":
+                transaction.push(frame(seed=50), 11)
+            else:
+                faulted = True
+                with broken(name):
+                    transaction.fail("camera_fault", "") if name == "camera" else transaction.push(frame(seed=60), 1)
+    return transaction.decision.outcome, len(good), faulted
+
+
+@settings(max_examples=120)
+@given(events("holder", "holder", "holder", *LOOKS))
+@example([("holder", number) for number in range(3)])
+def test_no_run_of_frames_and_faults_is_accepted_without_three_good_frames(toy, script):
+    outcome, good, faulted = play(toy, frame(), script)
+    assert (outcome == "error") if faulted else (outcome != "accept" or good >= 3)
+    if script and all(name == "holder" for name, _ in script) and good >= 3:
+        assert outcome == "accept"
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.sampled_from(["print", "stranger", "print beside stranger"]), st.integers(0, 7))))
+def test_a_print_of_the_holder_with_a_live_stranger_is_never_accepted(toy, script):
+    assert play(toy, frame(), script)[0] != "accept"
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 99), st.integers(0, 99))
+def test_comparing_is_symmetric(toy, one, other):
+    first, second = toy.enroll(frame(one, seed=1)), frame(other, seed=2)
+    assert toy.compare(first, second) == toy.compare(second, first)
+
+
+def test_a_frame_after_a_long_silence_does_not_accept_those_before(toy, monkeypatch):
+    transaction, clock = toy.transaction(frame()), mock.Mock(**{"monotonic.side_effect": [0, 0.1, 0.2, 0.3, 60]})
+    monkeypatch.setattr("edgefr.transaction.time", clock)
+    assert [transaction.push(item) for item in LOOKS["holder"][:5]][-1].decision.reasons == ("camera_fault",)
