@@ -7,7 +7,7 @@ class EdgefrError(Exception):
     """Base of every error that edgefr raises on purpose."""
 
     def __init__(self, message: str = "") -> None:
-        super().__init__(scrubbed(message))  # an address may have been typed where a file belongs
+        super().__init__(scrubbed(message[:4000]))  # an address, or a whole file, may stand where a name belongs
 
 
 class InputError(EdgefrError, ValueError):

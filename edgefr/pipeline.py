@@ -65,10 +65,10 @@ class Pipeline:
         return view
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self, frame: bool = False) -> Iterator[None]:
         if self._hurry is not None:
             self._traffic.wait_for_gap(self._last_turn, self._hurry)
-        with nullcontext() if self._hurry else self._traffic.foreground(), self._lock, self._device.current():
+        with nullcontext() if self._hurry else self._traffic.foreground(frame), self._lock, self._device.current():
             start = time.monotonic()
             try:
                 yield
@@ -140,7 +140,7 @@ class Pipeline:
         """Every stage, on the large face nearest `anchor`. `search` looks harder if there seems to be none."""
         height, width = frame.shape[:2]
         branches = self._with_embedding if embed else self._without_embedding
-        with self._turn():
+        with self._turn(frame=True):
             self._timings.clear()
             with stopwatch(self._timings, "frame"):
                 self._place(frame)
