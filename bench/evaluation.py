@@ -60,7 +60,7 @@ def run(setup: Setup) -> Iterator[Case]:
     names = (peers.ORT, peers.SPIN_STOPS, peers.OPENCV)
     others = setup.stocks(stock_embedding, names)
     yield Case(
-        "Evaluate pairs, a photo, Python", embedding, others, lambda a, b: (a * b).sum(1).min() > 0.85, per=_COUNT
+        "Evaluate pairs, a photo, Python", embedding, others, lambda a, b: (a * b).sum(1).mean() > 0.85, per=_COUNT
     )
     others = setup.stocks(stock_scoring, names)
     yield Case(

@@ -104,16 +104,14 @@ class Pipeline:
 
     def _run(self, given: View | Face, branches: tuple[Work, ...] = ()) -> Face | None:
         """Runs `branches` on a face, or on the one that it finds in a view."""
-        if isinstance(given, View):
-            (view := given).write(self._scene.host)
+        if isinstance(given, Face):
+            self._face.host[...] = (given.box, np.ravel(given.landmarks), given.score, given.rival, given.count)
         else:
-            view, self._face.host[...] = (
-                None,
-                (given.box, np.ravel(given.landmarks), given.score, given.rival, given.count),
-            )
-        key = (view.size if view else None, branches)
+            given.write(self._scene.host)
+        size = None if isinstance(given, Face) else given.size
+        key = (size, branches)
         if key not in self._plans:
-            self._plans[key] = self._plan(self._detector(view.size) if view else None, branches)
+            self._plans[key] = self._plan(self._detector(size) if size else None, branches)
         self._plans[key]()
         self._device.synchronize()
         return detect.read_face(self._face.host)

@@ -42,9 +42,9 @@ def fetched(device, buffer):
     return buffer.host
 
 
-def scene_of(device, picture, scale=1, origin=(0, 0), taps=99, anchor=(0, 0)):
+def scene_of(device, picture, scale=1, origin=(0, 0), taps=99, anchor=(0, 0), quarters=0):
     height, width = picture.shape[:2]
-    view = {"origin": origin, "scale": scale, "taps": taps, "quarters": 0, "anchor": anchor, "large": 0.6}
+    view = {"origin": origin, "scale": scale, "taps": taps, "quarters": quarters, "anchor": anchor, "large": 0.6}
     return filled(device, struct("scene", pixels=device.place(picture), width=width, height=height, **view))
 
 
@@ -115,6 +115,18 @@ def test_decoding(device):
     assert face.box == pytest.approx((100 + 3 * (24 - 16), 200 + 3 * (36 - 16), 96, 96))
     assert face.landmarks[1] == pytest.approx((100 + 3 * (48 + 0.5), 200 + 3 * (80 + 0.5)))
     assert (face.score, face.count, face.rival) == (pytest.approx(0.9), 1, 0)
+
+
+@pytest.mark.parametrize("quarters", [1, 2, 3])
+def test_a_turned_view_is_the_turned_picture_and_its_faces_come_back(device, quarters):
+    out = device.buffer((1, 3, 64, 64), np.float32, True)
+    scene = scene_of(device, PICTURE, quarters=quarters)
+    sampling.letterbox(device, scene, Input("x", "bgr", (0, 0, 0), (1, 1, 1)), out)()
+    assert np.array_equal(fetched(device, out)[0].transpose(1, 2, 0), np.rot90(PICTURE[:64, :64], -quarters))
+    plain, turned = (chosen(device, {9: (0.9, np.log(2))}, quarters=turns) for turns in (0, quarters))
+    (x, y), (across, down) = (np.array(face.landmarks[1], int) for face in (plain, turned))
+    assert np.array_equal(out.host[0, :, y, x], PICTURE[down, across])
+    assert turned.box[2:] == pytest.approx(plain.box[2:]) and turned.centre != plain.centre
 
 
 def test_overlapping_cells_are_one_face_and_weak_ones_are_none(device):

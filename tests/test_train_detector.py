@@ -22,7 +22,7 @@ def test_the_runtime_decodes_a_target_to_its_face(size):
     host, target = Host(), encode(faces)["target"]
     scene, face = (host.buffer((), _native.layouts[name]) for name in ("scene", "face"))
     scene.host["scale"] = 1
-    choose = ChooseFace(host, scene, face, scenes.SIDE, scenes.SIDE, 0.88)
+    choose = ChooseFace(host, scene, face, scenes.SIDE, scenes.SIDE, 0.8)
     choose.cells.host[0] = np.hstack([target[:, :1], target])
     choose.enqueue()
     assert face.host["count"] == 1
