@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-import os
-import subprocess
-import sys
+import timeit
+
+import numpy as np
 
 from edgefr.backends.choose import default_threads
 from edgefr.models.manifest import Model
@@ -16,13 +16,18 @@ from edgefr.models.store import read_model
 
 @functools.cache
 def _per_millisecond() -> float:
-    """One core's best rate, times the cores."""
-    timing = "min(timeit.repeat(lambda: a @ a, number=1, repeat=20))"
-    code = f"import numpy, timeit; a = numpy.ones((1024, 1024), 'f4'); print({timing})"
-    seconds = float(
-        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
-    )
-    return default_threads() * 1024**3 / seconds / 1000
+    """One core's best rate, on a product that fits its cache, times the cores."""
+    import onnx.parser
+    import onnxruntime as ort
+
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        g (float[784, 256] x) => (float[784, 256] y) { y = MatMul(x, w) }"""
+    model, options = onnx.parser.parse_model(text), ort.SessionOptions()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((256, 256), np.float32), "w"))
+    options.intra_op_num_threads = 1
+    session, feed = ort.InferenceSession(model.SerializeToString(), options), {"x": np.ones((784, 256), np.float32)}
+    seconds = min(timeit.repeat(lambda: session.run(None, feed), number=1, repeat=500))
+    return default_threads() * 784 * 256**2 / seconds / 1000
 
 
 @functools.cache
