@@ -27,13 +27,11 @@ def main() -> None:
         embeddings, (first, second) = np.array(list(found.values())), np.triu_indices(len(found), 1)
         scores, same = (embeddings @ embeddings.T)[first, second], subjects[first] == subjects[second]
         genuine, impostor = scores[same], scores[~same]
-        level = np.quantile(impostor, 0.999, method="higher")
+        missed, level = len(photos) - len(found), np.quantile(impostor, 0.999, method="higher")
         own = (
             f"{(impostor >= threshold).sum()} of {len(impostor)}; {(genuine < threshold).mean():.1%} of {len(genuine)}"
         )
-        print(
-            f"| {source} | {len(photos) - len(found)} | {level:.3f}; {(genuine <= level).mean():.1%} | {impostor.max():.3f} | {own} |"
-        )
+        print(f"| {source} | {missed} | {level:.3f}; {(genuine <= level).mean():.1%} | {impostor.max():.3f} | {own} |")
 
 
 if __name__ == "__main__":

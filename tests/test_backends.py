@@ -108,6 +108,11 @@ def test_real_scores_stay_within_0_005_of_the_cpus(which, real, data):
     assert np.abs(np.subtract(*((first * second).sum(axis=1) for first, second in masked))).max() < 0.005
 
 
+@pytest.mark.parametrize("which", [("cpu", "numpy"), ("half", "torch"), ("half", "onnxruntime"), *GPU], ids=str)
+def test_the_embedded_pack_agrees(which, embedded):
+    check_agreement(Pipeline(embedded.pack, opened(which)), embedded.pipeline)
+
+
 @pytest.mark.parametrize(("gain", "cause"), [(1e6, "not finite"), (-1, "differs from the CPU")])
 def test_the_probe_refuses_a_network_that_overflows_or_disagrees(toy, toy_pack, tmp_path, monkeypatch, gain, cause):
     monkeypatch.setattr("edgefr.probe.probe_frame", toys.frame)

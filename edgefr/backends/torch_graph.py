@@ -159,6 +159,9 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
     index = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(int(starts[i]), int(ends[i]), 1 if steps is None else int(steps[i]))
+        if index[axis].step < 0 and isinstance(x, Tensor):  # torch has no negative steps
+            start, stop, step = index[axis].indices(length := x.shape[axis])
+            x, index[axis] = x.flip(int(axis)), slice(length - 1 - start, length - 1 - stop, -step)
     return x[tuple(index)]
 
 
@@ -187,6 +190,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "QuantizeLinear": _quantize,
     "ReduceMax": _reduce(torch.amax),
     "ReduceMean": _reduce(torch.mean),
+    "ReduceSum": _reduce(torch.sum),
     "Relu": torch.relu,
     "Reshape": _reshape,
     "Resize": _resize,
@@ -194,6 +198,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sigmoid": torch.sigmoid,
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: torch.softmax(x, axis),
+    "Sqrt": torch.sqrt,
     "Squeeze": lambda x, axes: x.squeeze([int(axis) for axis in axes]),
     "Sub": torch.sub,
     "Tanh": torch.tanh,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ from edgefr_export.networks.embedders import Embedder
 # Teachers cost more than a small student. So a composite is labelled once, and shown `_SHOWINGS` times on average
 # while it is among the `_WINDOW` newest. They are labelled `_BLOCK` at a time.
 _SHOWINGS, _WINDOW, _BLOCK = 6, 8192, 16
+_CENTRE_PHOTOS = 1000
 
 
 class WithHead(nn.Module):
@@ -46,14 +48,21 @@ class _EmbedderTask:
     samples: int
     seed: int
 
+    def _through(self, embed: Callable[[Tensor], Tensor], numbers: np.ndarray, network: Embedder) -> Tensor:
+        crops = torch.tensor(np.array([self.crops[int(number)] for number in numbers]))
+        device = next(network.parameters()).device
+        return torch.cat([embed(augment.normalised(part.to(device), self.spec)) for part in crops.split(32)])
+
     def validate(self, model: nn.Module) -> dict[str, float]:
         """Over all pairs of unseen identities' photos. The loss is −d′, which still moves when the EER is 0."""
         assert isinstance(model, WithHead)
-        crops = torch.tensor(np.array([self.crops[int(number)] for number in self.held_out]))
-        device = next(model.parameters()).device
-        parts = [model.network(augment.normalised(part.to(device), self.spec)) for part in crops.split(32)]
-        embeddings = nn.functional.normalize(torch.cat(parts)).cpu().double().numpy()
-        first, second = np.triu_indices(len(crops), 1)
+        network = model.network
+        if network.config.architecture == "edge":
+            spread = self.train[:: math.ceil(len(self.train) / _CENTRE_PHOTOS)]
+            network.centre.copy_(self._through(network.both_ways, spread, network).mean(0))
+        found = self._through(lambda x: network.published(x)["embedding"], self.held_out, network)
+        embeddings = nn.functional.normalize(found).cpu().double().numpy()
+        first, second = np.triu_indices(len(embeddings), 1)
         scores, labels = (embeddings @ embeddings.T)[first, second], self.labels[self.held_out]
         same = labels[first] == labels[second]
         genuine, impostor = scores[same], scores[~same]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
@@ -124,6 +125,7 @@ class Embedder(nn.Module):
         self.config = config
         if config.architecture == "edge":
             self.stem, blocks, head = _edge(config, pretrained)
+            self.centre = nn.Buffer(torch.zeros(config.width))
         else:
             self.stem, blocks, head = (_ir if config.architecture in STAGES else _mobilefacenet)(config)
         self.blocks, self.head = nn.Sequential(*blocks), head
@@ -133,7 +135,12 @@ class Embedder(nn.Module):
 
     def published(self, x: Tensor) -> dict[str, Tensor]:
         """The exported graph's outputs."""
-        return {"embedding": self(x)}
+        return {"embedding": self.both_ways(x) - self.centre if self.config.architecture == "edge" else self(x)}
+
+    def both_ways(self, x: Tensor) -> Tensor:
+        """The unit mean for a face and its mirror image. With `centre` taken off too, `edge` misses fewer matches."""
+        total = self(x) + self(x.flip(3))
+        return total / (total * total).sum(1, keepdim=True).sqrt()
 
     def description(self) -> dict[str, Any]:
         """The manifest's fields that follow from the network."""
