@@ -49,13 +49,21 @@ def search_photo(look: Look, width: int, height: int, quarters: int = 0) -> Face
     return face and (_closer(look, face, quarters) or face)
 
 
+def _likely_turns(look: Look, face: Face) -> list[int]:
+    """Those in which a glance, at a quarter of a closer look's cost, is surer than it is upright."""
+    glances = [look(_centred(face.centre, 96, max(face.box[2:]) / 64, 0.5, quarters)) for quarters in range(4)]
+    scores = [glance.score if glance else 0 for glance in glances]
+    return [quarters for quarters in (1, 2, 3) if scores[quarters] > scores[0]]
+
+
 def search_turned(look: Look, width: int, height: int, detector: Model) -> Face | None:
     """A scan has no orientation tag. A detector finds a turned face too, but less surely and with wrong landmarks."""
     assert detector.manifest.threshold is not None
     face, sure = search_photo(look, width, height), 1 - _DOUBT * (1 - detector.manifest.threshold)
     if face is not None and face.score >= sure:
         return face
-    turns = {n: _closer(look, face, n) if face else search_photo(look, width, height, n) for n in (1, 2, 3)}
+    likely = _likely_turns(look, face) if face else (1, 2, 3)
+    turns = {n: _closer(look, face, n) if face else search_photo(look, width, height, n) for n in likely}
     score, quarters = max(((found.score, n) for n, found in turns.items() if found), default=(0, 0))
     if score < max(sure - 2 * _TURN_MARGIN, face.score + _TURN_MARGIN if face else 0):
         return face
