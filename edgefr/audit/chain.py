@@ -8,7 +8,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +63,9 @@ class Chain:
             if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
                 raise ValueError(f"this release reads format {FORMAT}, and the file has {version}")
             if create:
-                self._db.execute("PRAGMA journal_mode = WAL")
+                # SQLite does not wait here for another process that is making the same change. Both modes are durable.
+                with suppress(sqlite3.OperationalError):
+                    self._db.execute("PRAGMA journal_mode = WAL")
 
     def _create(self) -> None:
         with self._db:
