@@ -15,7 +15,7 @@ from edgefr.addresses import scrubbed, source_name
 from streams import SECRET, Stream, eventually
 
 schemes = pytest.mark.parametrize("scheme", ["rtsp", "http"])
-FACES, NOBODY = toys.frames(20), toys.frames(20, centres=[])
+FACES, NOBODY = toys.frames(60), toys.frames(20, centres=[])
 
 
 def numbered(number):
@@ -58,7 +58,7 @@ def test_a_fault_ends_the_transaction_in_error_and_the_camera_reconnects(toy, sc
         assert (decision.outcome, decision.reasons) == ("error", ("camera_fault",))
         assert ("frozen" in decision.error) == (fault == "frozen")
         eventually(lambda: camera.peek() is None)
-        stream.picture = lambda number: FACES[number % 20]
+        stream.picture = lambda number: FACES[number % 60]
         stream.start() if fault == "killed" else stream.flowing.set()
         eventually(lambda: camera.peek() is not None)
         again = toy.verify(toys.frame(), camera)
