@@ -78,7 +78,8 @@ class Stock:
     def __init__(self, files: Sequence[str], name: str, pad: bool = True) -> None:
         self._detector = cv2.FaceDetectorYN.create(files[0], "", (320, 240), 0.7)
         self._pads = [stock_session(path, name) for path in files[2:] if pad]
-        self._align, self._features = align, self._embedder(files[1], name)
+        self._align = align  # unless the library brings its own
+        self._features = self._embedder(files[1], name)
 
     def _embedder(self, path: str, name: str) -> Callable[[np.ndarray], np.ndarray]:
         if name == OPENCV:
