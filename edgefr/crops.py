@@ -32,9 +32,8 @@ def cut_out(picture: np.ndarray, box: Sequence[float], spec: Input) -> np.ndarra
     """The crop that a PAD model is given at the gate, for a face with this box. Training uses it."""
     assert spec.crop is not None
     host, size, picture = Host(), spec.crop.size, np.ascontiguousarray(picture, np.uint8)
-    height, width, _ = picture.shape
     scene, face = (host.buffer((), _native.layouts[name]) for name in ("scene", "face"))
-    scene.host["pixels"], scene.host["width"], scene.host["height"] = host.place(picture), width, height
+    sampling.place(host, scene, picture)
     face.host["box"], face.host["count"] = box, 1
     pixels, tensor = host.buffer((size, size, 3), np.uint8), host.buffer((1, 3, size, size), np.float32)
     sampling.crop(host, scene, face, spec, pixels, tensor)()

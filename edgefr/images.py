@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import re
 from pathlib import Path
@@ -106,6 +107,12 @@ def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
     output = io.BytesIO()
     Image.fromarray(pixels[..., ::-1]).save(output, format, quality=95)
     return output.getvalue()
+
+
+def reduced(frame: np.ndarray, side: int) -> np.ndarray:
+    """A view of every nth pixel, at most `side` long."""
+    step = math.ceil(max(frame.shape) / side)
+    return frame[::step, ::step]
 
 
 def digest(frame: np.ndarray) -> bytes:

@@ -19,6 +19,7 @@ from edgefr.embed import similarity, unit
 from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
 from edgefr.models.manifest import Model
 from edgefr.models.pack import Pack
+from edgefr.ops import sampling
 from edgefr.ops.bands import Bands
 from edgefr.ops.device import Work
 from edgefr.pacing import Traffic
@@ -98,10 +99,6 @@ class Pipeline:
             self._detectors[size] = Detector(self.backend, self.pack.detector, self._scene, self._face, size)
         return self._detectors[size]
 
-    def _place(self, picture: np.ndarray) -> None:
-        scene = self._scene.host
-        scene["pixels"], (scene["height"], scene["width"]) = self._device.place(picture), picture.shape[:2]
-
     def _run(self, given: View | Face, branches: tuple[Work, ...] = ()) -> Face | None:
         """Runs `branches` on a face, or on the one that it finds in a view."""
         if isinstance(given, Face):
@@ -141,7 +138,7 @@ class Pipeline:
         with self._turn(frame=True):
             self._timings.clear()
             with stopwatch(self._timings, "frame"):
-                self._place(frame)
+                sampling.place(self._device, self._scene, frame)
                 face = self._run(detect.frame_view(width, height, anchor), branches)
                 if face is None and search and (face := search_photo(self._run, width, height)):
                     self._run(face, branches)
@@ -162,7 +159,7 @@ class Pipeline:
     def locate(self, frame: np.ndarray) -> Face | None:
         """The face that `analyze` finds with `search`, and nothing more."""
         with self._turn():
-            self._place(frame)
+            sampling.place(self._device, self._scene, frame)
             height, width = frame.shape[:2]
             return self._run(detect.frame_view(width, height, None)) or search_photo(self._run, width, height)
 
@@ -170,7 +167,7 @@ class Pipeline:
         """The aligned crop of a photo's main face."""
         height, width = photo.shape[:2]
         with self._turn():
-            self._place(photo)
+            sampling.place(self._device, self._scene, photo)
             face = search_turned(self._run, width, height, self.pack.detector)
             if face is None:
                 raise NoFaceError(f"no face found in {name}")

@@ -20,7 +20,7 @@ from edgefr.decision import Decision, Evidence, Limits, Outcome, Scored
 from edgefr.errors import DeviceError, InputError, ModelError
 from edgefr.explain.masking import check_explainable, explain_attack, explain_match
 from edgefr.explain.queue import Make
-from edgefr.images import ImageLike, digest, is_flat, load_image
+from edgefr.images import ImageLike, digest, is_flat, load_image, reduced
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 from edgefr.quality import prompt_for
@@ -168,8 +168,7 @@ class Transaction:
             return
         self._anchor = analysis.face.centre
         self._problems.update(analysis.quality.problems + ("second_face",) * analysis.quality.crowded)
-        step = math.ceil(max(frame.shape) / _SCENE_SIDE)
-        self._evidence.add(analysis, frame[::step, ::step].copy() if self._conclusions.keeps_evidence else None)
+        self._evidence.add(analysis, reduced(frame, _SCENE_SIDE).copy() if self._conclusions.keeps_evidence else None)
 
     def _frozen(self) -> Decision:
         return self.fail("frozen_camera", "the camera repeats one identical frame")

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from edgefr.models.manifest import Input
 from edgefr.ops.device import Buffer, Device, Work, struct, tensor_struct
 
 _RULES = ("aligned", "context", "square")  # Crop::Rule
+
+
+def place(device: Device, scene: Buffer, picture: np.ndarray) -> None:
+    """Makes `picture` the one that `scene` is sampled from."""
+    fields = scene.host
+    fields["pixels"], (fields["height"], fields["width"]) = device.place(picture), picture.shape[:2]
 
 
 def letterbox(device: Device, scene: Buffer, spec: Input, out: Buffer) -> Work:

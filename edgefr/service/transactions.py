@@ -32,7 +32,7 @@ class Held:
         self.listeners: list[Callable[[State], object]] = []  # told of each new prompt, and of the decision
         self._lock, self._changed = threading.RLock(), time.monotonic()
         self._size: tuple[int, ...] | None = None  # of the last frame
-        self._prompt, self.state = Prompt.LOOK_AT_CAMERA, self._state(Step(Prompt.LOOK_AT_CAMERA, None, None))
+        self.state = self._state(Step(Prompt.LOOK_AT_CAMERA, None, None))
 
     def _state(self, step: Step) -> State:
         return {
@@ -48,11 +48,11 @@ class Held:
         self._metrics.stages(step.timings)
         if step.decision is not None:
             self._metrics.decision(step.decision)
+        prompted = self.state["prompt"]
         self.state, self._changed = self._state(step), time.monotonic()
         if step.decision is not None:
             self.transaction = None
-        if step.prompt is not self._prompt:
-            self._prompt = step.prompt
+        if step.prompt.value != prompted:
             for listener in self.listeners.copy():
                 listener(self.state)
         return self.state

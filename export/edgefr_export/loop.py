@@ -6,6 +6,7 @@ Every sample and every step is seeded by its position, so a resumed run repeats 
 from __future__ import annotations
 
 import copy
+import hashlib
 import json
 import math
 import os
@@ -55,6 +56,11 @@ class State:
     best_epoch: int = -1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
+
+
+def fingerprint(files: object) -> str:
+    """Stands for a list of training files in a checkpoint, so it must not change between releases."""
+    return hashlib.sha256(repr(files).encode()).hexdigest()
 
 
 def rank() -> int:

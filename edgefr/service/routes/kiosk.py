@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
-from edgefr.images import encode_image
+from edgefr.images import encode_image, reduced
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import FRAME_BODY, frame_of, gate_of
 
@@ -41,5 +40,4 @@ def kiosk_picture(request: Request) -> Response:
     if (frame := camera and camera.peek()) is None:
         raise Refusal(503 if camera else 404, "there is no picture from a camera")
     assert isinstance(frame, np.ndarray)
-    step = math.ceil(max(frame.shape) / _PICTURE_SIDE)
-    return Response(encode_image(frame[::step, ::step], "JPEG"), media_type="image/jpeg")
+    return Response(encode_image(reduced(frame, _PICTURE_SIDE), "JPEG"), media_type="image/jpeg")

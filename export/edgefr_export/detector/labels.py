@@ -13,6 +13,7 @@ from edgefr import _native, detect
 from edgefr.backends.base import Backend
 from edgefr.images import load_image
 from edgefr.models.manifest import Model
+from edgefr.ops import sampling
 from edgefr.photos import photo_views
 
 # `points` are the box's centre and then the landmarks. A face that is not `sure` is neither taught nor background.
@@ -28,7 +29,7 @@ def label(backend: Backend, teacher: Model, paths: Sequence[Path]) -> Iterator[n
     for path in tqdm(paths, "finding faces", leave=False, disable=None):
         photo = load_image(path)
         height, width = photo.shape[:2]
-        scene.host["pixels"], scene.host["width"], scene.host["height"] = backend.device.place(photo), width, height
+        sampling.place(backend.device, scene, photo)
         next(photo_views(width, height)).write(scene.host)
         detector.enqueue()
         found = detector.choose.faces.host[: max(0, int(chosen.host["count"]))]

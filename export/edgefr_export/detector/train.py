@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,7 +44,7 @@ def train_detector(
             raise InputError(f"expected faces of 2 or more subjects, but the {len(paths)} {name} photos show none")
         if loop.rank() == 0:
             print(f"{name}: {count} faces in {len(paths)} photos", file=sys.stderr)
-    files = hashlib.sha256(repr([(photo.path.name, photo.subject) for photo in photos]).encode()).hexdigest()
+    files = loop.fingerprint([(photo.path.name, photo.subject) for photo in photos])
     identity = {
         "network": msgspec.to_builtins(network.config),
         "data": [files, samples],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -70,7 +69,7 @@ def train_embedder(
             if isinstance(objective, str)
             else DistillationHead(config.width, [manifest.output.width for manifest in manifests])
         )
-        files = hashlib.sha256(repr([(photo.path.name, photo.subject) for photo in crops.photos]).encode()).hexdigest()
+        files = loop.fingerprint([(photo.path.name, photo.subject) for photo in crops.photos])
         identity = {
             "network": msgspec.to_builtins(config),
             "data": [files, samples],

@@ -149,8 +149,7 @@ class PadTask:
 
 def _augmented(crop: np.ndarray, random: Generator) -> np.ndarray:
     """The paper's: flip, rotation, cutout, channel shift and colour jitter."""
-    if random.random() < 0.5:
-        crop = np.ascontiguousarray(crop[:, ::-1])
+    crop = augment.mirror_half(crop, random)
     if random.random() < 0.4:
         crop = augment.rotate(crop, random, 12)
     if random.random() < 0.25:

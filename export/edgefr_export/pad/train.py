@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 import tempfile
 from pathlib import Path
@@ -49,7 +48,7 @@ def train_pad(
         files = [(item.path.name, item.attack) for item in (*data.train, *data.held_out, *faces[0])]
         identity: dict[str, Any] = {
             "network": msgspec.to_builtins(network.config),
-            "data": [hashlib.sha256(repr(files).encode()).hexdigest(), samples, data.simulate, data.teacher],
+            "data": [loop.fingerprint(files), samples, data.simulate, data.teacher],
             "loss": loss,
         }
         teacher = pipeline if data.teacher else None
