@@ -12,8 +12,14 @@ from pathlib import Path
 
 VERSIONS = ("10.3.0", "10.16.*", "11.*")
 # The backend's variables that hold TensorRT objects.
-OWNERS = {"trt", "builder", "config", "parser", "shapes", "context", "_contexts", "_engine", "_runtime"}
-RTX_ONLY = {"DynamicShapesKernelSpecializationStrategy", "EAGER", "create_runtime_config"}
+OWNERS = {"trt", "builder", "config", "parser", "shapes", "context", "engine", "_engine", "_runtime"}
+RTX_ONLY = {
+    "REQUIRE_USER_ALLOCATION",
+    "ComputeCapability",
+    "SM75",
+    "num_compute_capabilities",
+    "set_compute_capability",
+}
 
 
 def is_tensorrt(node: ast.expr) -> bool:

@@ -1,6 +1,7 @@
 import numpy as np
 
 layouts: dict[str, np.dtype]
+block_team: int
 chain_lanes: int  # 0 on a processor that `chain` does not run on
 
 def letterbox(parameters: np.ndarray, /) -> None: ...

@@ -5,31 +5,47 @@ from __future__ import annotations
 import copy
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from functools import partial
 
 import numpy as np
 
 from edgefr import _native, detect, quality
 from edgefr.backends.base import FRAME_SIDE, Backend
-from edgefr.crops import CropBatch, FaceBranch, MakeVariants, SlicedBatch, Variants
+from edgefr.batches import BatchRunner, MakeVariants
+from edgefr.crops import FaceBranch, result_bytes
 from edgefr.detect import Detector, View
 from edgefr.embed import similarity, unit
 from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
 from edgefr.models.manifest import Model
+from edgefr.models.networks import grouped
 from edgefr.models.pack import Pack
 from edgefr.ops import sampling
 from edgefr.ops.bands import Bands
-from edgefr.ops.device import Work
+from edgefr.ops.device import Buffer, Device, ResultBlock, Work
 from edgefr.pacing import Traffic
 from edgefr.pad import attack_scores
 from edgefr.photos import PHOTO_SIMILAR_SIZE, holds, search_photo, search_turned
+from edgefr.recent import Recent
 from edgefr.results import Analysis, Face, Timings, stopwatch
 
-Batch = TypeVar("Batch", CropBatch, SlicedBatch, Variants)
+_PLANS = 16  # that are kept: photos use up to 8, and each shape of frame one or two
 
-_BATCH_BYTES = {"cpu": 32 * 2**20, "cuda": 128 * 2**20}  # of the inputs of the batches that are kept
+
+def _enqueue(
+    device: Device, scene: Buffer, face: Buffer, results: Buffer, find: Work | None, branches: Sequence[Work]
+) -> None:
+    """One plan's steps. It is no method, so that a captured graph does not hold its pipeline in a cycle."""
+    if find is None:
+        device.upload(face)
+    else:
+        device.upload(scene)
+        find()
+    # A GPU cannot know yet whether there is a face, so it always runs the branches.
+    if branches and (not device.runs_at_once or face.host["count"] > 0):
+        device.branches(branches)
+    device.download(results if branches else face)
 
 
 class Pipeline:
@@ -47,16 +63,20 @@ class Pipeline:
         self._last_turn = 0.005  # its length in seconds, and a first guess
         self._timings: Timings = {}
         self._detectors: dict[tuple[int, int], Detector] = {}
-        self._plans: dict[tuple[tuple[int, int] | None, tuple[Work, ...]], Work] = {}
-        self._batches: dict[tuple[Any, ...], Any] = {}
+        self._plans: Recent[Work] = Recent(_PLANS)
+        self._batches = BatchRunner(backend)
         with self._turn():
             self._scene = self._device.buffer((), _native.layouts["scene"], mirrored=True)
-            self._face = self._device.buffer((), _native.layouts["face"], mirrored=True)
-            self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face)
-            self._pads = [FaceBranch(backend, model, self._scene, self._face) for model in pack.pad]
+            models, face = (pack.embedder, *pack.pad), _native.layouts["face"]
+            results = ResultBlock(self._device, face.itemsize + sum(map(result_bytes, models)), 1 + 2 * len(models))
+            self._face, self._results = results.take((), face), results.whole
+            # On a CPU the padding of grouped layers costs more than their fewer steps save.
+            networks = pack.pad if self._device.runs_at_once else grouped(pack.pad)
+            self._embedder = FaceBranch(backend, pack.embedder, self._scene, self._face, results)
+            self._pads = [FaceBranch(backend, network, self._scene, self._face, results) for network in networks]
             pads = [self._timed("pad", pad.enqueue) for pad in self._pads]
             self._with_embedding = (self._timed("embed", self._embedder.enqueue), *pads)
-            self._without_embedding = (self._embedder.enqueue_crop, *pads)
+            self._without_embedding = (self._embedder.enqueue_crops, *pads)
             self._detector((FRAME_SIDE, FRAME_SIDE))  # a missing model fails here, not at a gate
 
     def yielding(self, hurry: threading.Event) -> Pipeline:
@@ -106,28 +126,14 @@ class Pipeline:
         else:
             given.write(self._scene.host)
         size = None if isinstance(given, Face) else given.size
-        key = (size, branches)
-        if key not in self._plans:
-            self._plans[key] = self._plan(self._detector(size) if size else None, branches)
-        self._plans[key]()
+        self._plans.get((size, branches), partial(self._plan, size, branches))()
         self._device.synchronize()
         return detect.read_face(self._face.host)
 
-    def _plan(self, detector: Detector | None, branches: Sequence[Work]) -> Work:
-        device, find = self._device, self._timed("detect", detector.enqueue) if detector else None
-
-        def enqueue() -> None:
-            if find is None:
-                device.upload(self._face)
-            else:
-                device.upload(self._scene)
-                find()
-            # A GPU cannot know yet whether there is a face, so it always runs the branches.
-            if branches and (device.name != "cpu" or self._face.host["count"] > 0):
-                device.branches(branches)
-            device.download(self._face)
-
-        return self.backend.capture(enqueue)
+    def _plan(self, size: tuple[int, int] | None, branches: Sequence[Work]) -> Work:
+        find = self._timed("detect", self._detector(size).enqueue) if size else None
+        buffers = self._scene, self._face, self._results
+        return self.backend.capture(partial(_enqueue, self._device, *buffers, find, branches))
 
     def analyze(
         self, frame: np.ndarray, anchor: tuple[float, float] | None = None, search: bool = False, embed: bool = True
@@ -144,15 +150,15 @@ class Pipeline:
                     self._run(face, branches)
             if face is None:
                 return Analysis(*self.labels, timings=dict(self._timings))
-            crop = self._embedder.pixels()
+            (crop,), logits = self._embedder.crops(), [output for pad in self._pads for output in pad.outputs()]
             return Analysis(
                 *self.labels,
                 face=face,
                 quality=quality.assess(face, crop, width, height),
-                attack_score=float(sum(attack_scores(pad.model, pad.output()) for pad in self._pads)) / len(self._pads),
-                embedding=unit(self._embedder.output()) if embed else None,
+                attack_score=float(sum(map(attack_scores, self.pack.pad, logits))) / len(logits),
+                embedding=unit(self._embedder.outputs()[0]) if embed else None,
                 crop=crop,
-                pad_crops=tuple(pad.pixels() for pad in self._pads),
+                pad_crops=tuple(crop for pad in self._pads for crop in pad.crops()),
                 timings=dict(self._timings),
             )
 
@@ -173,40 +179,18 @@ class Pipeline:
                 raise NoFaceError(f"no face found in {name}")
             if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (width / 2, height / 2)):
                 raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
-            self._run(face, (self._embedder.enqueue_crop,))
-            return self._embedder.pixels()
+            self._run(face, (self._embedder.enqueue_crops,))
+            return self._embedder.crops()[0]
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
-        key = (model, len(crops), bands)
-        if self._hurry is None or self._device.name != "cpu":
-            with self._turn():
-                return self._kept(CropBatch, *key).run(np.asarray(crops))
-        with self._turn():
-            batch = self._take(SlicedBatch, *key)  # no other thread may have it between turns
-        outputs = batch.run(np.asarray(crops), self._turn)
-        with self._lock:
-            self._keep(batch, key)
-        return outputs
+        sliced = self._hurry is not None and self._device.runs_at_once  # so that frames can pass between images
+        return self._batches.run_masked(model, np.asarray(crops), bands, self._turn, 1 if sliced else None)
 
     def score_variants(self, pair: Sequence[np.ndarray], bands: Bands, make: MakeVariants) -> np.ndarray:
         """The match score of each pair that `make` puts together from the bands of `pair`."""
-        with self._turn():
-            embeddings = unit(self._kept(Variants, self.pack.embedder, bands).run(np.asarray(pair), make))
+        embeddings = unit(self._batches.run_variants(self.pack.embedder, np.asarray(pair), bands, make, self._turn))
         return similarity(embeddings[:, 0], embeddings[:, 1])
-
-    def _kept(self, kind: Callable[..., Batch], *key: Any) -> Batch:
-        return self._keep(self._take(kind, *key), key)
-
-    def _take(self, kind: Callable[..., Batch], *key: Any) -> Batch:
-        return self._batches.pop((kind, *key), None) or kind(self.backend, *key)
-
-    def _keep(self, batch: Batch, key: tuple[Any, ...]) -> Batch:
-        room = _BATCH_BYTES[self._device.name] - batch.size
-        while self._batches and sum(kept.size for kept in self._batches.values()) > room:
-            del self._batches[next(iter(self._batches))]  # the least recently used
-        self._batches[(type(batch), *key)] = batch
-        return batch
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         return unit(self.run_crops(self.pack.embedder, crops, bands))

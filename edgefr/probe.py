@@ -18,7 +18,7 @@ TOLERANCE = {"face position": 0.02, "embedding": 0.005, "attack score": 0.02, "m
 
 
 def probe_frame() -> np.ndarray:
-    """640×480, so that the usual camera's graph is ready afterwards."""
+    """A portrait in a 640×480 frame."""
     return np.pad(load_image(ASSETS / "astronaut.jpg")[:480], ((0, 0), (128, 0), (0, 0)), mode="edge")
 
 

@@ -1,4 +1,4 @@
-// mark_cells and choose_face: from a YuNet-format detector's output to the one face that is followed.
+// choose_face: from a YuNet-format detector's output to the one face that is followed.
 #pragma once
 #include "scene.h"
 
@@ -20,7 +20,8 @@ struct Cells {
     // Cells from a little under the threshold share in placing a face.
     EDGEFR_INLINE float voting_floor() const { return threshold - 0.1f; }
     EDGEFR_INLINE int count() const { return (width / 32) * (height / 32) * (16 + 4 + 1); }
-    EDGEFR_INLINE float score(int cell) const { return sqrtf(values[16 * cell] * values[16 * cell + 1]); }
+    EDGEFR_INLINE float squared_score(int cell) const { return values[16 * cell] * values[16 * cell + 1]; }
+    EDGEFR_INLINE float score(int cell) const { return sqrtf(squared_score(cell)); }
 
     EDGEFR_INLINE Face decode(int cell) const {
         const float* raw = values + 16 * cell;
@@ -39,34 +40,26 @@ struct Cells {
     }
 };
 
-// Sets one bit for each cell that may vote. Unlike an atomic list, bits have one order on every run.
-struct MarkCells {
-    Grid grid;        // 32 cells for each x; height 1
-    Cells cells;
-    unsigned* marks;  // [grid.width]
-
-    EDGEFR_INLINE NoPlan plan() const { return {}; }
-
-    EDGEFR_INLINE void run(NoPlan, int word, int) const {
-        unsigned bits = 0;
-        for (int bit = 0; bit < 32; ++bit) {
-            const int cell = 32 * word + bit;
-            // Written so that NaN is marked too, and choose_face reports it.
-            if (cell < cells.count() && !(cells.score(cell) <= cells.voting_floor())) bits |= 1u << bit;
-        }
-        marks[word] = bits;
-    }
-};
-
+// A team of threads does this together: one thread on the CPU, and one block on a GPU. Each thread looks after every
+// `team.size`th cell. `team.combine(values, join)` joins all threads' values, always in the same order, and gives the
+// result to each, so all take the same path.
 struct ChooseFace {
-    Grid grid;  // 1×1
     Cells cells;
     const Scene* scene;
-    unsigned* marks;  // from mark_cells; cleared here
-    Face* scratch;    // [cells]
-    Face* chosen;     // in the picture's coordinates
+    int* voters;   // [cells], scratch: each thread's cells that may still vote, `team.size` apart
+    Face* faces;   // [cells]: all that are found
+    Face* chosen;  // in the picture's coordinates
 
-    EDGEFR_INLINE NoPlan plan() const { return {}; }
+    struct Seed {
+        float score;
+        int cell;
+    };
+
+    static constexpr float kNotFinite = 3e38f;  // a score that stands for NaN and infinity, and beats all others
+
+    EDGEFR_INLINE static Seed better(Seed a, Seed b) {
+        return a.score > b.score || (a.score == b.score && a.cell > b.cell) ? a : b;
+    }
 
     EDGEFR_INLINE static bool overlap(const Face& a, const Face& b) {
         float shared = 1;
@@ -77,76 +70,98 @@ struct ChooseFace {
         return shared > 0.3f * (a.box[2] * a.box[3] + b.box[2] * b.box[3] - shared);
     }
 
-    template <class Visit> EDGEFR_INLINE void each_marked(Visit visit) const {
-        const int words = (cells.count() + 31) / 32;
-        for (int word = 0; word < words; ++word) {
-            unsigned bits = marks[word];
-            for (int cell = 32 * word; bits; bits >>= 1, ++cell)
-                if (bits & 1) visit(cell);
+    // Lists this thread's cells that score over the voting floor, or NaN, and returns how many there are.
+    template <class Team> EDGEFR_INLINE int list_voters(const Team& team) const {
+        const float least = cells.voting_floor() * cells.voting_floor();
+        int count = 0;
+        for (int cell = team.rank; cell < cells.count(); cell += team.size) {
+            const float squared = cells.squared_score(cell);
+            if (!(squared >= 0 && squared <= least)) voters[team.rank + team.size * count++] = cell;
         }
+        return count;
     }
 
-    // The weighted mean of the cells that overlap `seed`. Keeping only the best cell would make the
-    // face jump whenever rounding, or a flicker of light, swaps two nearly equal scores.
-    EDGEFR_INLINE Face merge(int seed) const {
+    template <class Team> EDGEFR_INLINE Seed best_voter(const Team& team, int count) const {
+        Seed best[1] = {{0, -1}};
+        for (int i = 0; i < count; ++i) {
+            const int cell = voters[team.rank + team.size * i];
+            best[0] = better(best[0], {lesser(cells.score(cell), kNotFinite), cell});
+        }
+        team.combine(best, [](Seed a, Seed b) { return better(a, b); });
+        return best[0];
+    }
+
+    // The weighted mean of the cells that overlap `seed`, which leave the list. Keeping only the best cell would make
+    // the face jump whenever rounding, or a flicker of light, swaps two nearly equal scores.
+    template <class Team> EDGEFR_INLINE Face merge(const Team& team, int seed, int& count) const {
         const Face best = cells.decode(seed);
-        Face mean{};
-        float total = 0;
-        each_marked([&](int cell) {
+        float sums[15] = {};  // the box, the landmarks and the weights
+        int kept = 0;
+        for (int i = 0; i < count; ++i) {
+            const int cell = voters[team.rank + team.size * i];
             const Face face = cells.decode(cell);
-            if (cell != seed && !overlap(best, face)) return;
-            marks[cell / 32] &= ~(1u << cell % 32);
+            if (cell != seed && !overlap(best, face)) {
+                voters[team.rank + team.size * kept++] = cell;
+                continue;
+            }
             const float lead = face.score - cells.voting_floor(), weight = lead * lead;
-            for (int i = 0; i < 4; ++i) mean.box[i] += weight * face.box[i];
-            for (int i = 0; i < 10; ++i) mean.landmarks[i] += weight * face.landmarks[i];
-            total += weight;
-        });
-        for (float& value : mean.box) value /= total;
-        for (float& value : mean.landmarks) value /= total;
-        float corners[4] = {mean.box[0], mean.box[1], mean.box[0] + mean.box[2], mean.box[1] + mean.box[3]};
-        for (int i = 0; i < 4; i += 2) scene->locate(corners + i, cells.width);
-        for (int i = 0; i < 10; i += 2) scene->locate(mean.landmarks + i, cells.width);
-        for (int axis = 0; axis < 2; ++axis) {
-            mean.box[axis] = lesser(corners[axis], corners[2 + axis]);
-            mean.box[2 + axis] = fabsf(corners[2 + axis] - corners[axis]);
+            for (int j = 0; j < 4; ++j) sums[j] += weight * face.box[j];
+            for (int j = 0; j < 10; ++j) sums[4 + j] += weight * face.landmarks[j];
+            sums[14] += weight;
         }
+        count = kept;
+        team.combine(sums, [](float a, float b) { return a + b; });
+        Face mean{};
+        const float share = 1 / sums[14];
+        for (int j = 0; j < 4; ++j) mean.box[j] = sums[j] * share;
+        for (int j = 0; j < 10; ++j) mean.landmarks[j] = sums[4 + j] * share;
         mean.score = best.score;
-        return mean;
+        return in_picture(mean);
     }
 
-    // Fills `scratch`, and returns how many faces it holds, or -1.
-    EDGEFR_INLINE int gather() const {
+    EDGEFR_INLINE Face in_picture(Face face) const {
+        const Scene view = *scene;
+        float corners[4] = {face.box[0], face.box[1], face.box[0] + face.box[2], face.box[1] + face.box[3]};
+        for (int i = 0; i < 4; i += 2) view.locate(corners + i, cells.width);
+        for (int i = 0; i < 10; i += 2) view.locate(face.landmarks + i, cells.width);
+        for (int axis = 0; axis < 2; ++axis) {
+            face.box[axis] = lesser(corners[axis], corners[2 + axis]);
+            face.box[2 + axis] = fabsf(corners[2 + axis] - corners[axis]);
+        }
+        return face;
+    }
+
+    // Fills `faces`, and returns how many it holds, or -1 if anything is not finite.
+    template <class Team> EDGEFR_INLINE int gather(const Team& team) const {
+        int own_voters = list_voters(team);
         for (int count = 0;; ++count) {
-            int seed = -1;
-            float best = cells.threshold, sum = 0;
-            each_marked([&](int cell) {
-                const float score = cells.score(cell);
-                sum += score;
-                if (score >= best) best = score, seed = cell;
-            });
-            if (sum - sum != 0) return -1;
-            if (seed < 0) return count;
-            const Face face = scratch[count] = merge(seed);
+            const Seed seed = best_voter(team, own_voters);
+            if (seed.score == kNotFinite) return -1;
+            if (seed.score < cells.threshold) return count;
+            const Face face = merge(team, seed.cell, own_voters);
+            float sum = 0;
             for (float value : face.box) sum += value;
             for (float value : face.landmarks) sum += value;
             if (sum - sum != 0) return -1;
+            if (team.rank == 0) faces[count] = face;
         }
     }
 
-    EDGEFR_INLINE void run(NoPlan, int, int) const {
-        const int count = gather();
+    template <class Team> EDGEFR_INLINE void run(const Team& team) const {
+        const int count = gather(team);
+        if (team.rank != 0) return;
         float widest = 0, nearest = 0;
-        for (int i = 0; i < count; ++i) widest = greater(widest, scratch[i].box[2]);
+        for (int i = 0; i < count; ++i) widest = greater(widest, faces[i].box[2]);
         int pick = -1;
         for (int i = 0; i < count; ++i) {
-            const float* box = scratch[i].box;
+            const float* box = faces[i].box;
             const float dx = box[0] + box[2] / 2 - scene->anchor[0], dy = box[1] + box[3] / 2 - scene->anchor[1];
             if (box[2] >= scene->large * widest && (pick < 0 || dx * dx + dy * dy < nearest))
                 pick = i, nearest = dx * dx + dy * dy;
         }
-        Face face = pick < 0 ? Face{} : scratch[pick];
+        Face face = pick < 0 ? Face{} : faces[pick];
         for (int i = 0; i < count; ++i)
-            if (i != pick) face.rival = greater(face.rival, scratch[i].box[2] / face.box[2]);
+            if (i != pick) face.rival = greater(face.rival, faces[i].box[2] / face.box[2]);
         face.count = count;
         *chosen = face;
     }

@@ -51,6 +51,14 @@ template <class Operation> [[gnu::flatten]] void run_cells(const Operation opera
         for (int x = 0; x < operation.grid.width; ++x) operation.run(plan, x, y);
 }
 
+// A team of one thread, whose own values are the whole team's.
+struct LoneTeam {
+    static constexpr int rank = 0, size = 1;
+    template <class Values, class Join> void combine(Values&, Join) const {}
+};
+
+template <class Operation> void run_alone(const Operation operation) { operation.run(LoneTeam{}); }
+
 template <class Operation, auto run = run_cells<Operation>> void launch(const py::array& parameters) {
     if (!parameters.dtype().equal(layout<Operation>) || parameters.size() != 1)
         throw py::type_error("expected this operation's own parameter struct");
@@ -70,9 +78,7 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count))
     DESCRIBE(Cells, "cells", FIELD(values), FIELD(width), FIELD(height), FIELD(threshold))
     DESCRIBE(Letterbox, "letterbox", FIELD(grid), FIELD(scene), FIELD(out))
-    DESCRIBE(MarkCells, "mark_cells", FIELD(grid), FIELD(cells), FIELD(marks))
-    DESCRIBE(ChooseFace, "choose_face", FIELD(grid), FIELD(cells), FIELD(scene), FIELD(marks), FIELD(scratch),
-             FIELD(chosen))
+    DESCRIBE(ChooseFace, "choose_face", FIELD(cells), FIELD(scene), FIELD(voters), FIELD(faces), FIELD(chosen))
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
              FIELD(pixels), FIELD(out))
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
@@ -83,8 +89,8 @@ PYBIND11_MODULE(_native, module) {
     module.attr("layouts") = layouts;
 
     module.def("letterbox", launch<Letterbox>);
-    module.def("mark_cells", launch<MarkCells>);
-    module.def("choose_face", launch<ChooseFace>);
+    module.def("choose_face", launch<ChooseFace, run_alone<ChooseFace>>);
+    module.attr("block_team") = kBlockTeam;
     module.def("crop", launch<Crop>);
     module.def("chain", launch<Chain, run_chain>);
     module.attr("chain_lanes") = chain_lanes();

@@ -21,6 +21,7 @@ struct Grid {
     int width, height;
 };
 
-struct NoPlan {};
+// An operation whose threads work together has `run(team)` in place of these. On a GPU a team is one block.
+constexpr int kBlockTeam = 256;
 
 }  // namespace edgefr

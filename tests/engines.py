@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from edgefr.backends.trt_engines import Engines, profile_for
+from edgefr.models.networks import grouped
 from edgefr.models.precision import to_int8
 from edgefr.models.prepare import prepare
 from edgefr.models.store import read_model
@@ -17,6 +18,8 @@ def assert_engines_build(*models, int8=False):
     """In fp32 for a frame, in fp16 for a frame and for explanations, and on request in int8."""
     pytest.importorskip("tensorrt_rtx")
     full, half = Engines("tensorrt-rtx", False, ""), Engines("tensorrt-rtx", True, "")
+    for pair in set(grouped(models)) - set(models):
+        assert half.plan(pair, profile_for(pair, (1, 6, pair.crop.size, pair.crop.size)))[1:4] == b"trt"
     for model in models:
         detector = model.manifest.role == "detector"
         shapes = (

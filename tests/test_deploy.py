@@ -20,6 +20,7 @@ from edgefr.backends.ort_gpu import BoundRunner, cuda_session
 from edgefr.backends.trt_engines import Engines, pack_profiles, profile_for
 from edgefr.doctor import system
 from edgefr.models.manifest import load_model
+from edgefr.models.networks import load_graph
 from edgefr.models.pack import load_pack
 from edgefr.models.prepare import prepare
 from edgefr.models.store import read_model
@@ -61,7 +62,7 @@ def wide(tmp_path):
 
 def test_half_keeps_the_sensitive_parts_in_float32(wide, toy_pack):
     model = load_model(wide)
-    graph = prepare(read_model(model), model.manifest, half=True)
+    graph = load_graph(model, half=True)
     onnx.shape_inference.infer_shapes(graph.serialize(), check_type=True, strict_mode=True)
     types = {item.op: graph.weights[item.inputs[1]].dtype for item in graph.nodes if item.op in ("Conv", "MatMul")}
     assert types == {"Conv": np.float16, "MatMul": np.float32}
@@ -111,7 +112,7 @@ def test_the_profiles_that_are_built_ahead_serve_every_default_shape():
     shapes = [
         (pack.detector, (1, 3, *sides)) for sides in ((256, 320), (320, 32), (192, 192), (640, 640), (1280, 1280))
     ]
-    shapes += [(pack.embedder, (batch, 3, 112, 112)) for batch in (1, 11, 22, 32, 81, 162)]
+    shapes += [(pack.embedder, (batch, 3, 112, 112)) for batch in (1, 11, 22, 32, 34, 64)]
     for model, shape in shapes + [(pad, (batch, 3, 80, 80)) for pad in pack.pad for batch in (1, 9, 58)]:
         profile = profile_for(model, shape)
         assert (model, profile) in built

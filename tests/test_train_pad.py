@@ -97,7 +97,7 @@ def trained(toy_pack, pad_list, tmp_path_factory):
 def test_a_trained_model_decides_and_explains_at_the_gate(trained, toy_pack, tmp_path, backend):
     verifier = edgefr.Verifier("cpu", pack=toy_pack, pad=trained, backend=backend)
     assert verifier.verify(toys.frame(9), toys.frames(person=9)).accepted
-    assert not any(model.manifest.output.tensor == "pixel_map" for _, model, *_ in verifier.pipeline._batches)
+    assert not any(model.manifest.output.tensor == "pixel_map" for model, _ in verifier.pipeline._batches._networks)
     explanation = verifier.verify(toys.frame(9), toys.frames(person=9, attack=True)).explanation
     assert (explanation.kind, explanation.components.shape) == ("attack", (4, 128, 128, 3))
     assert np.shape(explanation.to_dict()["pixel_map"]) == (14, 14)

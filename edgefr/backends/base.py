@@ -34,10 +34,15 @@ class Backend(Protocol):
         """Outputs are always float32."""
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> Runner:
-        """`source` is (n, 3, height, width), normalised. `target` is (n, ...)."""
+        """`source` is (n, 3, height, width), normalised, or has 6 planes for a pair. `target` is (n, ...)."""
 
     def capture(self, work: Work) -> Work:
         """The fastest way to repeat `work`, which on a GPU is one CUDA graph. It may run `work`."""
+
+
+def largest_batch(side: int) -> int:
+    """How many crops of this side a runner is given at most. It bounds the memory of a network's activations."""
+    return min(64, max(1, 64 * 112**2 // side**2))
 
 
 def tolerates_half(model: Model) -> bool:

@@ -17,8 +17,7 @@ from onnx.reference.op_run import OpRun
 from edgefr.backends.base import check_output
 from edgefr.errors import ModelError
 from edgefr.models.manifest import INPUT, Model
-from edgefr.models.prepare import prepare
-from edgefr.models.store import read_model
+from edgefr.models.networks import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 
@@ -76,7 +75,7 @@ class NumpyBackend:
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> NumpyRunner:
         if model not in self._networks:
-            graph = onnx.load_model_from_string(prepare(read_model(model), model.manifest).serialize())
+            graph = onnx.load_model_from_string(load_graph(model).serialize())
             self._networks[model] = ReferenceEvaluator(graph, new_ops=[Conv, MaxPool])
         return NumpyRunner(self._networks[model], model, source, target)
 

@@ -11,24 +11,25 @@ import onnxruntime as ort
 from edgefr import _native
 from edgefr.backends.base import check_output, tolerates_half
 from edgefr.errors import ModelError
-from edgefr.models.cache import cached
+from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, OUTPUT, Model
+from edgefr.models.networks import GRAPH_CODE, load_graph
 from edgefr.ops.chain import MAGIC, Chain, chain_bytes
 from edgefr.ops.device import Buffer, Host, Work
 
+_CODE = (*GRAPH_CODE, "edgefr.models.blocked", "edgefr.models.chain", "edgefr.ops.chain", __name__)
 _SMALL_BYTES = 12 * 2**20
 _TWICE_BYTES = 64 * 2**20  # a model up to this size is loaded a second time, for batches
 
 Network = Callable[[np.ndarray, int | None], np.ndarray]  # of one image, and of the thread that has it to itself
 
 
-def _cpu_graph(model: Model, data: bytes, half: bool) -> bytes:
-    # Importing onnx takes longer than the rest of a start, so it waits for a miss in the cache.
+def _cpu_graph(model: Model, half: bool) -> bytes:
+    # These import onnx, which takes longer than the rest of a start, so they wait for a miss in the cache.
     from edgefr.models.blocked import keep_blocked
     from edgefr.models.chain import pack_chain
-    from edgefr.models.prepare import prepare
 
-    graph = prepare(data, model.manifest, half, half_input=False)
+    graph = load_graph(model, half, half_input=False)
     if not half:
         crop = model.manifest.input.crop
         if _native.chain_lanes and crop and (packed := pack_chain(graph, crop.size)):
@@ -105,8 +106,8 @@ class OrtBackend:
 
     def _graph(self, model: Model) -> bytes:
         half = self.half and tolerates_half(model)
-        recipe = [half, _native.chain_lanes > 0, str(_native.layouts["layer"])]
-        return cached(model, "graphs", recipe, lambda data: _cpu_graph(model, data, half))
+        options = [half, _native.chain_lanes > 0, str(_native.layouts["layer"])]
+        return CacheEntry("graphs", model, options, _CODE).read_or_build(lambda: _cpu_graph(model, half))
 
 
 def _open(model: Model, graph: bytes, threads: int) -> Network:
@@ -114,5 +115,7 @@ def _open(model: Model, graph: bytes, threads: int) -> Network:
     options.intra_op_num_threads = threads
     # Sessions take turns, so one's idle threads must not spin while the next one works.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Without VNNI, its usual int8 products saturate at 16 bits.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     session = open_session(model, graph, options, "CPUExecutionProvider")
     return lambda image, member: session.run([OUTPUT], {INPUT: image[None]})[0]

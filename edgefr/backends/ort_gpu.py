@@ -6,17 +6,20 @@ import math
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime as ort
+from onnx import version_converter
 
 from edgefr.backends.base import tolerates_half
 from edgefr.backends.ort import open_session
 from edgefr.errors import DeviceError
+from edgefr.models.graph import Graph
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.models.prepare import prepare
-from edgefr.models.store import read_model
+from edgefr.models.networks import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 PROVIDER = "CUDAExecutionProvider"
+_COMPLETE_OPSET = 18
 
 
 class BoundRunner:
@@ -34,13 +37,28 @@ class BoundRunner:
         self._session.run_with_iobinding(self._binding, self._options)
 
 
+def at_lower_opset(graph: Graph) -> bytes:
+    """The graph at opset 18, or the first after it that has all its operators.
+
+    The CUDA provider gains new opsets late: many releases have no `Flatten` at 21, which SFace's file names.
+    """
+    operators = {node.op for node in graph.nodes}
+    lower = (
+        opset for opset in range(_COMPLETE_OPSET, graph.opset) if all(onnx.defs.has(op, opset) for op in operators)
+    )
+    if (opset := next(lower, None)) is None:
+        return graph.serialize()
+    model = version_converter.convert_version(onnx.load_model_from_string(graph.serialize()), opset)
+    return bytes(model.SerializeToString())
+
+
 def cuda_session(model: Model, half: bool, index: int, stream: int) -> ort.InferenceSession:
-    graph, options = prepare(read_model(model), model.manifest, half=half), ort.SessionOptions()
+    graph, options = load_graph(model, half), ort.SessionOptions()
     # It keeps arithmetic on shapes on the CPU by design. In any other graph, a node there is refused.
     if not any(node.op == "Shape" for node in graph.nodes):
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     provider: Any = (PROVIDER, {"device_id": str(index), "user_compute_stream": str(stream), "use_tf32": "0"})
-    session = open_session(model, graph.serialize(), options, provider)
+    session = open_session(model, at_lower_opset(graph), options, provider)
     # A provider whose libraries are missing gives only a warning, and a session on the CPU.
     if session.get_providers()[0] != PROVIDER:
         raise DeviceError("onnxruntime-gpu cannot start its CUDA provider: install the CUDA and cuDNN that it names")

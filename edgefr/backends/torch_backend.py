@@ -11,8 +11,8 @@ import torch
 from edgefr.backends.base import check_output, tolerates_half
 from edgefr.backends.torch_graph import TorchGraph
 from edgefr.models.manifest import Model
-from edgefr.models.prepare import prepare
-from edgefr.models.store import read_model
+from edgefr.models.networks import load_graph
+from edgefr.ops.cuda import Cuda, capturing
 from edgefr.ops.device import Buffer, Device, Work
 
 Network = Callable[[torch.Tensor], torch.Tensor]
@@ -67,26 +67,29 @@ class TorchBackend:
     def runner(self, model: Model, source: Buffer, target: Buffer) -> TorchRunner:
         with _on(self.device.stream):
             if model not in self._networks:
-                graph, place = prepare(read_model(model), model.manifest), torch.device(self.device.name)
+                graph, place = load_graph(model), torch.device(self.device.name)
                 precision = torch.float16 if self.half and tolerates_half(model) else torch.float32
                 self._networks[model] = TorchGraph(graph, model.manifest.name, place, precision)
             return TorchRunner(self._networks[model], model, source, target, self._compiled)
 
     def capture(self, work: Work) -> Work:
-        if not self._gpu:
+        if not isinstance(self.device, Cuda):
             return work
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.ExternalStream(self.device.stream)
+        graph, replayed_on = torch.cuda.CUDAGraph(), self.device.stream
         # TF32 has float16's precision, which the networks that stay in float32 do not tolerate.
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        precise = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
+        # torch keeps one cuBLAS workspace for each stream, and frees it with any graph that was captured there.
+        with self.device.new_streams() as streams, precise:
             for _ in range(_WARM_UPS):
                 work()
             self.device.synchronize()
+            stream = torch.cuda.ExternalStream(self.device.stream)
             # torch does the capturing, because its allocator must keep the activations' memory for the graph.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with capturing(torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local")):
                 work()
 
-        def replay(work: Work = work) -> None:  # holds `work`, and so the buffers and weights that the graph reads
-            with torch.cuda.stream(stream):
+        def replay(kept_alive: object = (work, streams)) -> None:  # `work` holds the buffers and the weights
+            with _on(replayed_on):
                 graph.replay()
 
         return replay

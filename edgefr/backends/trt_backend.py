@@ -7,61 +7,84 @@ from typing import Any
 import numpy as np
 
 from edgefr.backends.base import check_output
+from edgefr.backends.rtx_runtime import RtxRuntime
 from edgefr.backends.trt_engines import Engines, Profile, profile_for
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.ops.cuda import Cuda, gpu_identity
+from edgefr.ops.cuda import Cuda, compute_capability, gpu_identity
 from edgefr.ops.device import Buffer, Work
 
 
-class TrtRunner:
-    def __init__(self, backend: TrtBackend, engine: Any, model: Model, source: Buffer, target: Buffer) -> None:
-        self._backend, self._engine, self._model, self._source, self._target = backend, engine, model, source, target
-        self._contexts: dict[int, Any] = {}  # a captured graph holds its context's state, so each has its own
+class LoadedEngine:
+    """An engine on the GPU, and the scratch memory that its execution contexts share."""
 
-    def _new_context(self) -> Any:
-        engines, name = self._backend.engines, self._model.manifest.name
-        options = []
-        if hasattr(engines.trt, "DynamicShapesKernelSpecializationStrategy"):
-            # TensorRT-RTX would swap faster kernels in later, when the graph has been captured already.
-            options = [self._engine.create_runtime_config()]
-            eager = engines.trt.DynamicShapesKernelSpecializationStrategy.EAGER
-            options[0].dynamic_shapes_kernel_specialization_strategy = eager
-        context = self._engine.create_execution_context(*options)
+    def __init__(self, engines: Engines, device: Cuda, model: Model, profile: Profile) -> None:
+        self._engines, self._device, self._model = engines, device, model
+        self._engine = engines.load(model, profile)
+        self._rtx = RtxRuntime(engines, self._engine, model, profile) if engines.rtx else None
+        self._scratch: dict[int, Buffer] = {}  # by stream: work on one stream never overlaps
+
+    def new_context(self, source: Buffer, target: Buffer, stream: int) -> Any:
+        engines, name = self._engines, self._model.manifest.name
+        options = self._rtx.config if self._rtx else engines.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = self._engine.create_execution_context(options)
         if context is None:
             raise engines.failure(f"make a context for {name}")
-        if not context.set_input_shape(INPUT, self._source.shape):
-            raise engines.failure(f"give {name} the shape {self._source.shape}")
-        check_output(self._model, tuple(context.get_tensor_shape(OUTPUT)), self._target.shape)
-        # CuPy aligns its allocations to 512 bytes, and TensorRT needs 256.
-        for tensor, buffer in ((INPUT, self._source), (OUTPUT, self._target)):
+        if not context.set_input_shape(INPUT, source.shape):
+            raise engines.failure(f"give {name} the shape {source.shape}")
+        check_output(self._model, tuple(context.get_tensor_shape(OUTPUT)), target.shape)
+        size = self._engine.device_memory_size_v2
+        if stream not in self._scratch:
+            self._scratch[stream] = self._device.buffer((max(size, 1),), np.uint8)
+        context.set_device_memory(self._scratch[stream].pointer, size)
+        for tensor, buffer in ((INPUT, source), (OUTPUT, target)):
             if not context.set_tensor_address(tensor, buffer.pointer):
                 raise engines.failure(f"bind the buffers of {name}")
         return context
 
+    def run(self, context: Any, stream: int) -> None:
+        if not context.execute_async_v3(stream):
+            raise self._engines.failure(f"run {self._model.manifest.name}")
+
+    def save_kernels(self) -> None:
+        if self._rtx:
+            self._rtx.save_kernels()
+
+
+class TrtRunner:
+    """It is only enqueued under `TrtBackend.capture`."""
+
+    def __init__(self, backend: TrtBackend, loaded: LoadedEngine, source: Buffer, target: Buffer) -> None:
+        self._backend, self._loaded, self._source, self._target = backend, loaded, source, target
+
     def enqueue(self, stream: int) -> None:
-        graph = self._backend.graphs
-        if graph not in self._contexts:
-            self._contexts[graph] = self._new_context()
-        if not self._contexts[graph].execute_async_v3(stream):
-            raise self._backend.engines.failure(f"run {self._model.manifest.name}")
+        contexts = self._backend.contexts
+        if self in contexts:
+            self._loaded.run(contexts[self], stream)
+            return
+        contexts[self] = self._loaded.new_context(self._source, self._target, stream)
+        self._loaded.run(contexts[self], stream)
+        self._loaded.save_kernels()
 
 
 class TrtBackend:
     def __init__(self, name: str, device: Cuda, half: bool) -> None:
         self.name, self.device, self.half = name, device, half
-        self.engines = Engines(name, half, gpu_identity())
-        self.graphs = 0  # captured so far
-        self._loaded: dict[tuple[Model, Profile], Any] = {}
+        self._engines = Engines(name, half, gpu_identity(), compute_capability())
+        self._loaded: dict[tuple[Model, Profile], LoadedEngine] = {}
+        # Those of the graph that is being captured. A graph holds its contexts' state, so each has its own.
+        self.contexts: dict[TrtRunner, Any] = {}
 
     def input_type(self, model: Model) -> np.dtype:
-        return np.dtype(np.float16 if self.engines.half(model) else np.float32)
+        return np.dtype(np.float16 if self._engines.half(model) else np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> TrtRunner:
         key = (model, profile_for(model, source.shape))
         if key not in self._loaded:
-            self._loaded[key] = self.engines.load(*key)
-        return TrtRunner(self, self._loaded[key], model, source, target)
+            self._loaded[key] = LoadedEngine(self._engines, self.device, *key)
+        return TrtRunner(self, self._loaded[key], source, target)
 
     def capture(self, work: Work) -> Work:
-        self.graphs += 1
-        return self.device.capture(work)
+        try:
+            return self.device.capture(work, kept_alive=self.contexts)
+        finally:
+            self.contexts = {}

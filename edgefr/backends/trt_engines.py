@@ -11,17 +11,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, tolerates_half
+from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, largest_batch, tolerates_half
 from edgefr.errors import DeviceError, ModelError
-from edgefr.models.cache import cached
+from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, Model
+from edgefr.models.networks import GRAPH_CODE, grouped, load_graph, members_of
 from edgefr.models.pack import Pack
-from edgefr.models.prepare import prepare
 from edgefr.ops.bands import Bands
 
 Shape = tuple[int, ...]
 MODULES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
 
+_CODE = (*GRAPH_CODE, __name__)
+_TURING = 75
+_USUAL_BATCH = 32  # an explanation with the default bands is no larger
 _log = logging.getLogger("edgefr")
 
 
@@ -46,18 +49,22 @@ def profile_for(model: Model, shape: Shape) -> Profile:
     batch, rest = shape[0], shape[1:]
     if batch == 1:
         return Profile(shape, shape, shape)
-    most = 32 if batch <= 32 else max(256, 1 << (batch - 1).bit_length())
-    return Profile((1, *rest), (len(Bands(8 if most == 32 else 1).ranges(rest[1])), *rest), (most, *rest))
+    largest, usual = largest_batch(rest[1]), 2 * len(Bands().ranges(rest[1]))
+    most = min(largest, _USUAL_BATCH) if batch <= _USUAL_BATCH else largest
+    return Profile((1, *rest), (min(usual, most) if most <= _USUAL_BATCH else most, *rest), (most, *rest))
 
 
 def pack_profiles(pack: Pack, bands: Bands) -> Iterator[tuple[Model, Profile]]:
     """Every engine that photos, frames and explanations with `bands` need."""
     for side in (FRAME_SIDE, LARGEST_SIDE):
         yield pack.detector, profile_for(pack.detector, (1, 3, side, side))
+    for pair in grouped(pack.pad):
+        if len(members_of(pair)) > 1:
+            yield pair, profile_for(pair, (1, 6, pair.crop.size, pair.crop.size))
     for model in (pack.embedder, *pack.pad):
         size = model.crop.size
-        slots = [len(each.ranges(size)) for each in (Bands(), bands)]
-        batches = [1, *slots, *(2 * count for count in slots if model is pack.embedder)]
+        images = len(bands.ranges(size)) * (2 if model is pack.embedder else 1)
+        batches = [min(count, largest_batch(size)) for count in (1, 2, images)]
         for profile in dict.fromkeys(profile_for(model, (batch, 3, size, size)) for batch in batches):
             yield model, profile
         for view in model.views().values():
@@ -65,17 +72,19 @@ def pack_profiles(pack: Pack, bands: Bands) -> Iterator[tuple[Model, Profile]]:
 
 
 class Engines:
-    def __init__(self, backend: str, half: bool, gpu: str) -> None:
-        """`gpu` names the device, for the cache's key."""
+    def __init__(self, backend: str, half: bool, gpu: str, capability: int = 0) -> None:
+        """`gpu` names the device, and `capability` is its compute capability. TensorRT-RTX builds without either."""
         try:
             self.trt: Any = importlib.import_module(MODULES[backend])
         except (ImportError, OSError) as error:
             raise DeviceError(f"cannot load {backend} ({error}): install edgefr's `{backend}` extra") from error
-        # TensorRT-RTX builds for all its GPUs at once, and specialises when an engine loads.
-        target = gpu if backend == "tensorrt" else "any"
-        self._half, self._key = half, [backend, self.trt.__version__, platform.system(), platform.machine(), target]
-        if backend == "tensorrt" and tuple(map(int, self.trt.__version__.split(".")[:2])) < (10, 3):
+        self.rtx, self._half, self._gpu = backend == "tensorrt-rtx", half, gpu
+        if not self.rtx and tuple(map(int, self.trt.__version__.split(".")[:2])) < (10, 3):
             raise DeviceError(f"expected TensorRT 10.3 or later, got {self.trt.__version__}")
+        # TensorRT-RTX builds one engine for all its GPUs from Ampere on, and another for Turing.
+        self._turing = self.rtx and capability == _TURING
+        target = ("Turing" if self._turing else "Ampere and later") if self.rtx else gpu
+        self._platform = [backend, self.trt.__version__, platform.system(), platform.machine(), target]
         self._logger = _shared_logger(self.trt)
         self._runtime: Any = None
 
@@ -87,8 +96,13 @@ class Engines:
 
     def plan(self, model: Model, profile: Profile, refresh: bool = False, must_store: bool = False) -> bytes:
         """The serialised engine, from the cache if it is there."""
-        recipe = [*self._key, self.half(model), profile]
-        return cached(model, "engines", recipe, lambda data: self._build(model, data, profile), refresh, must_store)
+        half = self.half(model)
+        entry = CacheEntry("engines", model, [*self._platform, half, profile], _CODE)
+        return entry.read_or_build(lambda: self._build(model, profile, half), refresh, must_store)
+
+    def compiled_kernels(self, model: Model, profile: Profile) -> CacheEntry:
+        """Where the kernels are kept that TensorRT-RTX compiles for this very GPU when an engine first runs."""
+        return CacheEntry("kernels", model, [*self._platform, self.half(model), profile, self._gpu], _CODE)
 
     def load(self, model: Model, profile: Profile) -> Any:
         self._runtime = self._runtime or self.trt.Runtime(self._logger)
@@ -97,10 +111,11 @@ class Engines:
                 return engine
         raise self.failure(f"load the engine of {model.manifest.name}")
 
-    def _build(self, model: Model, data: bytes, profile: Profile) -> bytes:
+    def _build(self, model: Model, profile: Profile, half: bool) -> bytes:
         trt, name = self.trt, model.manifest.name
         _log.warning("building a TensorRT engine for %s, %s; `edgefr build` does this ahead of time", name, profile)
-        graph = prepare(data, model.manifest, half=self.half(model), keep_int8=True)
+        # TensorRT-RTX has no float32 matrix product for Turing.
+        graph = load_graph(model, half, keep_int8=True, half_products=self._turing)
         free = tuple(
             low if low == high else axis for low, high, axis in zip(profile.least, profile.most, "nchw", strict=True)
         )
@@ -117,6 +132,12 @@ class Engines:
             raise ModelError(f"TensorRT cannot parse {name}: {parser.get_error(0).desc()}")
         config.clear_flag(trt.BuilderFlag.TF32)  # what is left in float32 is so because it needs that precision
         config.max_aux_streams = 0  # the frame's branches overlap already
+        if self.rtx:
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it may allocate inside a capture
+        if self._turing:
+            config.num_compute_capabilities = 1
+            if not config.set_compute_capability(trt.ComputeCapability.SM75, 0):
+                raise self.failure(f"build {name} for a Turing GPU")
         if profile.least != profile.most:
             shapes = builder.create_optimization_profile()
             shapes.set_shape(INPUT, profile.least, profile.usual, profile.most)

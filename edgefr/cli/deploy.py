@@ -45,7 +45,7 @@ def build(args: Arguments) -> int:
     from edgefr.backends.choose import choose, gpu_problem
     from edgefr.backends.trt_engines import MODULES, Engines, pack_profiles
     from edgefr.ops.bands import Bands
-    from edgefr.ops.cuda import gpu_identity
+    from edgefr.ops.cuda import compute_capability, gpu_identity
 
     name, no_gpu = getattr(args, "backend", None), gpu_problem()
     if name is None:
@@ -55,7 +55,8 @@ def build(args: Arguments) -> int:
     if no_gpu and name == "tensorrt":
         raise DeviceError(f"TensorRT builds on the GPU that it will run on, and {no_gpu}")
     pack, rows = open_pack(args), []
-    engines = Engines(name, getattr(args, "precision", "auto") != "fp32", "" if no_gpu else gpu_identity())
+    gpu, capability = ("", 0) if no_gpu else (gpu_identity(), compute_capability())
+    engines = Engines(name, getattr(args, "precision", "auto") != "fp32", gpu, capability)
     wanted = list(pack_profiles(pack, Bands(args.band, args.norm)))
     logging.getLogger("edgefr").setLevel(logging.ERROR)  # its advice is to run this command
     for number, (model, profile) in enumerate(wanted, 1):

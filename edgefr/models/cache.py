@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -12,42 +13,49 @@ import xxhash
 from edgefr.errors import InputError
 from edgefr.files import cache_folder, replacing
 from edgefr.models.manifest import Model
+from edgefr.models.networks import members_of
 from edgefr.models.store import read_model
 
 _CHECKSUM_BYTES = 16
 
 
-def cached(
-    model: Model,
-    kind: str,
-    recipe: object,
-    build: Callable[[bytes], bytes],
-    refresh: bool = False,
-    must_store: bool = False,
-) -> bytes:
-    """`build(the model's file)`, kept under a key of the manifest, `recipe` and the graph code.
+class CacheEntry:
+    """One file in the cache. It starts with a checksum of its key and contents, and one that fails it is ignored."""
 
-    An entry starts with a checksum of its key and contents. One that fails it is built again.
-    """
-    source = read_model(model)  # even on a hit: a missing or altered model is an error
-    digest = xxhash.xxh3_128(msgspec.json.encode([model.manifest, recipe]))
-    for code in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(code.read_bytes())
-    path = cache_folder() / kind / digest.hexdigest()
+    def __init__(self, folder: str, model: Model, options: object, code: Sequence[str]) -> None:
+        """The key holds all that the contents depend on: the model, the builder's `options`, and the text of the
+        modules that are named in `code`."""
+        self._model = model
+        self._key = xxhash.xxh3_128(msgspec.json.encode([[member.manifest for member in members_of(model)], options]))
+        for module in code:
+            spec = find_spec(module)  # which does not import it
+            assert spec is not None and spec.origin is not None, f"{module} has moved"
+            self._key.update(Path(spec.origin).read_bytes())
+        self._path = cache_folder() / folder / self._key.hexdigest()
 
-    def checksum(data: bytes) -> bytes:
-        total = digest.copy()
+    def _checksum(self, data: bytes) -> bytes:
+        total = self._key.copy()
         total.update(data)
         return total.digest()
 
-    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
-        stated, data = file.read(_CHECKSUM_BYTES), file.readall()
-        if stated == checksum(data) and not refresh:
+    def read(self) -> bytes | None:
+        with contextlib.suppress(OSError), self._path.open("rb", buffering=0) as file:
+            stated, data = file.read(_CHECKSUM_BYTES), file.readall()
+            if stated == self._checksum(data):
+                return data
+        return None
+
+    def write(self, data: bytes, must_store: bool = False) -> None:
+        """Without `must_store`, a read-only or full cache only costs the next start's time."""
+        with contextlib.suppress(*() if must_store else (OSError, InputError)):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path) as draft, draft.open("wb") as output:
+                output.writelines([self._checksum(data), data])
+
+    def read_or_build(self, build: Callable[[], bytes], refresh: bool = False, must_store: bool = False) -> bytes:
+        if refresh or (data := self.read()) is None:
+            self.write(data := build(), must_store)
             return data
-    data = build(source)
-    # Otherwise a read-only or full cache only costs the next start's time.
-    with contextlib.suppress(*() if must_store else (OSError, InputError)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft, draft.open("wb") as output:
-            output.writelines([checksum(data), data])
-    return data
+        for member in members_of(self._model):
+            read_model(member)  # a missing or altered model is an error even now
+        return data

@@ -34,6 +34,7 @@ class Graph:
     opset: int
     ends: tuple[str, str]  # the file's first input and first output
     input_type: int = onnx.TensorProto.FLOAT
+    planes: int = 3  # of the input
 
     @classmethod
     def parse(cls, data: bytes) -> Graph:
@@ -54,8 +55,9 @@ class Graph:
         first = next((value.name for value in model.graph.input if value.name not in weights), "")
         return cls(nodes, weights, opset, (first, model.graph.output[0].name))
 
-    def serialize(self, shape: Sequence[int | str] = ("n", 3, "h", "w")) -> bytes:
-        """An axis of the input that is given a name is left free."""
+    def serialize(self, shape: Sequence[int | str] | None = None) -> bytes:
+        """An axis of the input that is given a name is left free. By default all are, but for the planes."""
+        shape = shape or ("n", self.planes, "h", "w")
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(
             helper.make_graph(
@@ -79,6 +81,22 @@ class Graph:
             name += "_"
         self.weights[name] = value
         return name
+
+    def append(self, op: str, inputs: list[str], **attributes: Any) -> str:
+        """Adds a node at the end, and returns the name of its output."""
+        output = f"edgefr/{op}/{len(self.nodes)}"
+        self.nodes.append(Node(op, inputs, [output], attributes))
+        return output
+
+    def append_slice(self, source: str, start: int, end: int, axis: int) -> str:
+        bounds = [self.add_weight("slice", np.array([number], np.int64)) for number in (start, end, axis)]
+        return self.append("Slice", [source, *bounds])
+
+    def set_output(self, name: str) -> None:
+        """Makes the tensor `name`, as (batch, values), the output, and drops what only the old one needed."""
+        self.rename(OUTPUT, f"{OUTPUT}/replaced")
+        self.nodes.append(Node("Flatten", [name], [OUTPUT]))
+        self.prune()
 
     def producers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}
@@ -141,3 +159,23 @@ class Graph:
             and all(name in self.weights for name in node.inputs[1:] if name)
             and self.weights[node.inputs[1]].ndim == 4
         )
+
+    def is_dense_conv(self, node: Node | None) -> bool:
+        return node is not None and self.is_plain_conv(node) and node.attributes.get("group", 1) == 1
+
+    def is_depthwise_conv(self, node: Node) -> bool:
+        """A convolution of a single channel is both dense and depthwise."""
+        return self.is_plain_conv(node) and self.weights[node.inputs[1]].shape[:2] == (node.attributes.get("group"), 1)
+
+    def conv_form(self, node: Node) -> str:
+        """All that tells convolutions apart, but for their weights and their numbers of channels."""
+        shape = self.weights[node.inputs[1]].shape
+        options = {name: value for name, value in node.attributes.items() if name not in ("group", "kernel_shape")}
+        return repr((shape[1] == 1, shape[2:], sorted(options.items())))
+
+    def channel_slopes(self, node: Node) -> np.ndarray | None:
+        """The slopes of a PReLU that has one for each channel."""
+        slopes = self.weights.get(node.inputs[1]) if node.op == "PRelu" else None
+        if slopes is None or slopes.shape[-3:] != (slopes.size, 1, 1) or slopes.size == 1:
+            return None
+        return slopes.reshape(-1)

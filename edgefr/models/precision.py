@@ -22,6 +22,11 @@ def is_quantized(graph: Graph) -> bool:
     return any(node.op == "QuantizeLinear" for node in graph.nodes)
 
 
+def _int8_convolutions(graph: Graph) -> set[Node]:
+    dequantized = {node.outputs[0] for node in graph.nodes if node.op == "DequantizeLinear"}
+    return {node for node in graph.nodes if node.op == "Conv" and node.inputs[0] in dequantized}
+
+
 def _integer_tensors(graph: Graph) -> set[str]:
     """Shapes, and what is computed from them alone."""
     found = {name for name, value in graph.weights.items() if value.dtype.kind != "f"} | {""}
@@ -43,12 +48,15 @@ def _fold_statistics(graph: Graph, node: Node) -> None:
     node.attributes["epsilon"] = 2**-10
 
 
-def to_half(graph: Graph, half_input: bool) -> None:
+def to_half(graph: Graph, half_input: bool, half_products: bool = False) -> None:
     """Convolutions and what lies between them become float16, with casts at the borders. The output stays float32.
 
-    In an int8 graph only the input changes: Q/DQ nodes take float16 only from opset 19.
+    With `half_products`, so do matrix products, for a runtime that has none in float32.
+    In an int8 graph, Q/DQ nodes and the convolutions that they feed stay float32: TensorRT makes int8 layers of
+    those, and Q/DQ takes float16 only from opset 19.
     """
-    operators = frozenset() if is_quantized(graph) else _HALF_OPERATORS
+    operators = _HALF_OPERATORS | {"Gemm", "MatMul"} if half_products else _HALF_OPERATORS
+    in_int8 = _int8_convolutions(graph)
     integers, nodes = _integer_tensors(graph), list[Node]()
     halves = {INPUT} if half_input else set()
     graph.input_type = TensorProto.FLOAT16 if half_input else TensorProto.FLOAT
@@ -71,7 +79,7 @@ def to_half(graph: Graph, half_input: bool) -> None:
         if node.op == "BatchNormalization" and all(name in graph.weights for name in node.inputs[1:]):
             _fold_statistics(graph, node)
         weights = [graph.weights[name] for name in node.inputs if name in graph.weights]
-        half = node.op in operators and not {OUTPUT, *integers} & set(node.outputs)
+        half = node.op in operators and node not in in_int8 and not {OUTPUT, *integers} & set(node.outputs)
         half = half and all(np.abs(value).max(initial=0) <= _HALF_MAX for value in weights)
         node.inputs = [as_type(name, half) for name in node.inputs]
         nodes.append(node)
@@ -82,7 +90,7 @@ def to_half(graph: Graph, half_input: bool) -> None:
 
 def quantizable(graph: Graph) -> list[Node]:
     """Dense convolutions, but for the first. Depthwise ones lose much accuracy, and gain little."""
-    return [node for node in graph.nodes if graph.is_plain_conv(node) and node.attributes.get("group", 1) == 1][1:]
+    return [node for node in graph.nodes if graph.is_dense_conv(node)][1:]
 
 
 def to_int8(graph: Graph, ranges: Mapping[str, float]) -> None:

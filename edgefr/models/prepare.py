@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from edgefr.errors import ModelError
 from edgefr.models.graph import Graph, Node
 from edgefr.models.manifest import INPUT, OUTPUT, Manifest
-from edgefr.models.precision import is_quantized, to_half
+from edgefr.models.precision import is_quantized
 
 
-def prepare(
-    data: bytes, manifest: Manifest, half: bool = False, half_input: bool = True, keep_int8: bool = False
-) -> Graph:
+@contextmanager
+def unusable_as_model_error(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
+        raise ModelError(f"cannot use {manifest.file}: {error}") from error
+
+
+def prepare(data: bytes, manifest: Manifest, keep_int8: bool = False) -> Graph:
     """One input, one output of (batch, values) in float32, constant weights and a free batch axis.
 
     With `keep_int8`, a graph that quantises its activations keeps its weights in int8 too.
     """
-    try:
-        graph = _prepare(data, manifest.input.tensor, manifest.output.tensor, "Flatten", keep_int8)
-        if half:
-            to_half(graph, half_input)
-        return graph
-    except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
-        raise ModelError(f"cannot use {manifest.file}: {error}") from error
+    with unusable_as_model_error(manifest):
+        return _prepare(data, manifest.input.tensor, manifest.output.tensor, "Flatten", keep_int8)
 
 
 def read_constant(data: bytes, tensor: str) -> np.ndarray:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import math
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,9 @@ from edgefr.ops.device import Buffer, Work
 
 KERNELS = Path(_native.__file__).parent / "kernels"
 _BLOCK = (32, 4)
+_STAGING_BYTES = 32 * 2**20  # of pinned memory at most; a 4K frame fits
+_PIECE_BYTES = 2**20  # of a picture: one piece crosses the bus while the next is being copied
+_capture_lock = threading.Lock()
 
 
 def kernel_source(file_name: str) -> tuple[str, tuple[str, ...]]:
@@ -58,8 +63,33 @@ def gpu_identity() -> str:
     )
 
 
+@contextmanager
+def capturing(capture: AbstractContextManager[object]) -> Iterator[None]:
+    """Runs its block inside `capture`, which begins and ends a CUDA graph's capture.
+
+    The collector is paused, because freeing an old graph or buffer there would spoil the capture. If the block
+    fails, ending the capture fails too, and it is the block's error that says why.
+    """
+    with _capture_lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            capture.__enter__()
+            try:
+                yield
+            except BaseException:
+                with suppress(Exception):
+                    capture.__exit__(None, None, None)
+                raise
+            capture.__exit__(None, None, None)
+        finally:
+            if collecting:
+                gc.enable()
+
+
 class Cuda:
     name = "cuda"
+    runs_at_once = False
 
     def __init__(self, overlap: bool = True) -> None:
         """Without `overlap`, branches take turns on the one stream."""
@@ -72,7 +102,8 @@ class Cuda:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._fork = cupy.cuda.Event(disable_timing=True)
         self._sides: list[tuple[Any, Any]] = []  # a stream and its event for each branch
-        self._picture: Any = None
+        self._picture: Any = np.empty(0, np.uint8)  # on the device, once there is one
+        self._staging = np.empty(0, np.uint8)  # pinned: the bus reads no other host memory directly
 
     @property
     def stream(self) -> int:
@@ -88,10 +119,17 @@ class Cuda:
 
         kind = np.dtype(dtype)
         size = math.prod(shape) * kind.itemsize
-        array = self.xp.zeros(size, np.uint8) if kind.names else self.xp.zeros(shape, kind)
+        array = self._allocate(size)
+        self._runtime.memsetAsync(array.data.ptr, 0, size, self.stream)
+        array = array if kind.names else array.view(kind).reshape(shape)
         # Pinned, so that a copy can be part of a graph.
         host = cupyx.zeros_pinned(size, np.uint8).view(kind).reshape(shape) if mirrored else np.empty(0, kind)
         return Buffer(array.data.ptr, shape, kind, array, host)
+
+    def _allocate(self, size: int) -> Any:
+        """Bytes from outside CuPy's pool, which would keep them for good once they were given back."""
+        memory = self._cuda.MemoryPointer(self._cuda.Memory(size), 0)
+        return self.xp.ndarray((size,), np.uint8, memory)
 
     def upload(self, buffer: Buffer) -> None:
         self._copy(buffer.pointer, buffer.host.ctypes.data, buffer.host.nbytes, self._runtime.memcpyHostToDevice)
@@ -100,16 +138,33 @@ class Cuda:
         self._copy(buffer.host.ctypes.data, buffer.pointer, buffer.host.nbytes, self._runtime.memcpyDeviceToHost)
 
     def place(self, picture: np.ndarray) -> int:
-        if self._picture is None or self._picture.nbytes < picture.nbytes:
-            # Powers of two: CuPy's pool keeps every block that is given back.
-            self._picture = self.xp.empty(1 << picture.nbytes.bit_length(), np.uint8)
-        self._copy(self._picture.data.ptr, picture.ctypes.data, picture.nbytes, self._runtime.memcpyHostToDevice)
-        return self._picture.data.ptr
+        import cupyx
+
+        pixels = picture.reshape(-1)
+        if self._picture.size < pixels.size:
+            self.synchronize()
+            self._picture = np.empty(0, np.uint8)  # freed first, so that there are never two
+            self._picture = self._allocate(pixels.size)
+            if self._staging.size < min(pixels.size, _STAGING_BYTES):
+                self._staging = cupyx.empty_pinned(min(pixels.size, _STAGING_BYTES), np.uint8)
+        address = self._picture.data.ptr
+        for start in range(0, pixels.size, _PIECE_BYTES):
+            piece, offset = pixels[start : start + _PIECE_BYTES], start % _STAGING_BYTES
+            if offset == 0:  # an earlier copy may still be reading the staging memory
+                self.synchronize()
+            self._staging[offset : offset + piece.size] = piece
+            self._copy(
+                address + start, self._staging.ctypes.data + offset, piece.size, self._runtime.memcpyHostToDevice
+            )
+        return address
 
     def _copy(self, target: int, source: int, size: int, direction: int) -> None:
         self._runtime.memcpyAsync(target, source, size, direction, self.stream)
 
     def launch(self, operation: str, parameters: np.ndarray) -> None:
+        if "grid" not in (parameters.dtype.names or ()):  # a team's operation
+            _kernel("device.cu", operation)((1,), (_native.block_team,), (parameters,))
+            return
         grid = tuple(math.ceil(cells / side) for cells, side in zip(parameters["grid"].item(), _BLOCK, strict=True))
         _kernel("device.cu", operation)(grid, _BLOCK, (parameters,))
 
@@ -127,23 +182,42 @@ class Cuda:
         self._stream.record(self._fork)
         for work, (stream, done) in zip(works, self._sides, strict=False):
             stream.wait_event(self._fork)
-            with stream:
-                work()
-            stream.record(done)
-            self._stream.wait_event(done)
+            try:
+                with stream:
+                    work()
+            finally:  # a branch that is not joined would spoil a capture, and could outlast its buffers
+                stream.record(done)
+                self._stream.wait_event(done)
 
-    def capture(self, work: Work) -> Work:
+    @contextmanager
+    def new_streams(self) -> Iterator[object]:
+        """Inside, work and its branches go to streams that nothing else uses. They live as long as what it yields."""
+        self.synchronize()
+        usual = self._stream, self._sides
+        self._stream, self._sides = self._cuda.Stream(non_blocking=True), []
+        try:
+            with self._stream:
+                yield self._stream, self._sides
+        finally:
+            self._stream, self._sides = usual
+
+    def capture(self, work: Work, kept_alive: object) -> Work:
         """`work` as one CUDA graph. It runs once first, because what a first run sets up cannot be captured."""
+        stream, graphs = self._stream, []
+
+        @contextmanager
+        def on_stream() -> Iterator[None]:
+            stream.begin_capture(self._runtime.streamCaptureModeThreadLocal)
+            yield
+            graphs.append(stream.end_capture())
+
         work()
         self.synchronize()
-        self._stream.begin_capture(self._runtime.streamCaptureModeThreadLocal)
-        try:
+        with capturing(on_stream()):
             work()
-        finally:
-            graph = self._stream.end_capture()
 
-        def replay(work: Work = work) -> None:  # holds `work`, and so the buffers and engines that the graph reads
-            graph.launch(self._stream)
+        def replay(kept_alive: object = (work, kept_alive)) -> None:  # `work` holds the buffers and the engines
+            graphs[0].launch(stream)
 
         return replay
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
@@ -29,10 +30,24 @@ class Buffer:
     array: Any  # owns the memory: a NumPy or CuPy array
     host: np.ndarray  # what `upload` reads and `download` writes; empty on a GPU unless mirrored
 
+    def part(self, offset: int, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        """The same memory from the byte `offset` on, as another buffer."""
+        kind = np.dtype(dtype)
+        span = slice(offset, offset + math.prod(shape) * kind.itemsize)
+
+        def viewed(whole: Any) -> Any:
+            raw = whole.reshape(-1).view(np.uint8)[span]
+            return raw if kind.names and not isinstance(raw, np.ndarray) else raw.view(kind).reshape(shape)
+
+        return Buffer(
+            self.pointer + offset, shape, kind, viewed(self.array), viewed(self.host) if self.host.size else self.host
+        )
+
 
 class Device(Protocol):
     name: str
     xp: Any  # numpy or cupy
+    runs_at_once: bool  # whether work is done when its call returns, and not only enqueued
 
     @property
     def stream(self) -> int:
@@ -61,6 +76,7 @@ class Device(Protocol):
 class Host:
     name = "cpu"
     xp: Any = np
+    runs_at_once = True
     stream = 0
 
     def __init__(self, threads: int = 1) -> None:
@@ -106,6 +122,21 @@ class Host:
 
     def synchronize(self) -> None:
         pass
+
+
+class ResultBlock:
+    """One mirrored block that holds many results, so that one download brings them all to the host."""
+
+    _ALIGNMENT = 256  # what TensorRT asks of an address
+
+    def __init__(self, device: Device, size: int, parts: int) -> None:
+        """There is room for `parts` buffers of `size` bytes in all."""
+        self.whole, self._used = device.buffer((size + parts * self._ALIGNMENT,), np.uint8, mirrored=True), 0
+
+    def take(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        part = self.whole.part(self._used, shape, dtype)
+        self._used += math.ceil(part.host.nbytes / self._ALIGNMENT) * self._ALIGNMENT
+        return part
 
 
 def struct(name: str, **fields: object) -> np.ndarray:

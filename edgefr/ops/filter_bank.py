@@ -10,7 +10,7 @@ from edgefr.ops.bands import UNMASKED, Bands
 from edgefr.ops.cuda import Cuda
 from edgefr.ops.device import Buffer, Device, struct, tensor_struct
 
-_FFT_PIXELS = 2**17  # transformed at once on the host, which bounds the scratch memory
+_FFT_PIXELS = {"cpu": 2**17, "cuda": 2**21}  # transformed at once, which bounds the scratch memory
 
 
 def fourier_basis(size: int) -> np.ndarray:
@@ -61,6 +61,7 @@ class FilterBank:
         return buffer
 
     def mask(self, crops: np.ndarray) -> None:
+        self._device.synchronize()  # an earlier upload may still be reading the host's copy
         self.images.host[...] = crops
         self._device.upload(self.images)
         self.enqueue()
@@ -80,7 +81,7 @@ class FilterBank:
         if self.slots == 1:
             return
         spectra = xp.fft.rfft2(planes)[:, None]
-        step = max(1, _FFT_PIXELS // (len(planes) * size**2)) if xp is np else self.slots
+        step = max(1, _FFT_PIXELS[self._device.name] // (len(planes) * size**2))
         for first in range(0, self.slots - 1, step):
             out[:, 1 + first : 1 + first + step] = xp.fft.irfft2(
                 spectra * self._keep[first : first + step], (size, size)

@@ -7,10 +7,13 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from edgefr.camera import Camera
-from edgefr.errors import InputError
+from edgefr.errors import CameraError, InputError
 from edgefr.explain.masking import explain_attack
 from edgefr.images import decode_image
 from edgefr.ops.bands import Bands
@@ -29,6 +32,8 @@ Lane = Literal["frames", "photos", "explanations", "camera"]
 # Threads for each kind of work, so that none waits behind another. One photo at a time bounds the memory of large ones.
 _LANES: dict[Lane, int] = {"frames": 4, "photos": 1, "explanations": 1, "camera": 1}
 _TENDING_SECONDS = 0.5
+# Of browsers' and uploaded frames: 4:3 and 16:9, each way up. Frames of the same proportions share a plan.
+_USUAL_SHAPES: tuple[tuple[int, ...], ...] = ((480, 640, 3), (640, 480, 3), (1080, 1920, 3), (1920, 1080, 3))
 
 
 class Gate:
@@ -49,6 +54,12 @@ class Gate:
 
     def _warm_up(self) -> None:
         """Loads what a first traveller would otherwise wait for."""
+        shapes = _USUAL_SHAPES
+        if self.camera is not None:
+            with suppress(CameraError):  # `problems` reports it
+                shapes = (self.camera.read().shape,)
+        for shape in shapes:  # each shape has a plan of its own, which a GPU makes whether or not there is a face
+            self.verifier.analyze(np.zeros(shape, np.uint8))
         frame = self.verifier.analyze(probe_frame())
         if frame.crop is not None:
             reference, hurry = self.verifier.enroll(probe_frame()), threading.Event()
