@@ -48,6 +48,14 @@ class EvidenceFolder:
                     return data
         return None
 
+    def copy_to(self, log_folder: Path) -> None:
+        """Copies the pictures into another log's folder, where they expire at the same time."""
+        target = log_folder / self._folder.name
+        for path in self._folder.glob("[0-9]*.jpg"):
+            target.mkdir(0o700, exist_ok=True)
+            with suppress(FileNotFoundError):  # it has just expired
+                write_file(target / path.name, path.read_bytes(), private=True)
+
     def expire(self) -> None:
         now = time.time()
         for path in self._folder.glob("*.jpg"):

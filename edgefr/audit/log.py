@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 
 from edgefr.audit.chain import FLAGGED, Chain, Record
 from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder
+from edgefr.audit.locks import PROCESS_LOCK
 from edgefr.errors import InputError, LogError
 from edgefr.files import PathLike
 
@@ -22,7 +22,7 @@ Entry = dict[str, Any]  # a decision's record, with its latest explanation and a
 
 _EXPIRY_SECONDS = 60
 _LOST_AFTER = timedelta(minutes=10)  # an explanation that is still queued then was lost to a kill
-_PAGE = 200
+_PAGE = 50
 
 
 class AuditLog:
@@ -33,12 +33,12 @@ class AuditLog:
         self.evidence_days, self.chain = evidence_days, Chain(Path(folder).expanduser(), create)
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence")
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
-        self._lock, self._expiry_due = threading.RLock(), 0.0
+        self._expiry_due = 0.0
         self.tend()
 
     def tend(self) -> None:
         """Records any gap, if the log can be written again, and deletes expired evidence."""
-        with self._lock, suppress(LogError):
+        with PROCESS_LOCK, suppress(LogError):
             if time.monotonic() >= self._expiry_due:
                 self._expiry_due = time.monotonic() + _EXPIRY_SECONDS
                 self.evidence.expire()
@@ -57,7 +57,7 @@ class AuditLog:
         try:
             self.chain.append("decision", decision, body | {"evidence": None})
         except LogError:
-            with self._lock:
+            with PROCESS_LOCK:
                 self.unlogged += 1
 
     def add_explanation(self, decision: str, status: str, explanation: Entry | None, error: str | None) -> None:
@@ -67,28 +67,36 @@ class AuditLog:
         self.chain.append("override", decision, {"outcome": outcome, "officer": officer, "note": note})
 
     def entry(self, decision: str) -> Entry | None:
-        entry: Entry | None = None
-        for record in self.chain.select("WHERE decision = ? ORDER BY number", (decision,)):
-            body = _body(record)
+        return self._entries_of([decision]).get(decision)
+
+    def _entries_of(self, decisions: Sequence[str]) -> dict[str, Entry]:
+        """Returns the entries of these decisions by id, from one read of the log."""
+        found: dict[str, Entry] = {}
+        clauses = f"WHERE decision IN ({', '.join('?' * len(decisions))}) ORDER BY number"
+        for record in self.chain.select(clauses, decisions):
+            body, entry = _body(record), found.get(record.decision)
             if record.kind == "decision":
-                entry = {"id": decision, "number": record.number, "time": record.time, **body, "overrides": []}
+                heading = {"id": record.decision, "number": record.number, "time": record.time}
+                found[record.decision] = {**heading, **body, "overrides": []}
             elif entry and record.kind == "explanation":
                 entry |= {"explanation_status": body.get("status"), "explanation": body.get("explanation")}
             elif entry and record.kind == "override":
                 entry["overrides"].append({"time": record.time, **body})
-        if entry and entry.get("explanation_status") == "queued":
-            age = datetime.now(timezone.utc) - datetime.fromisoformat(entry["time"])
-            entry["explanation_status"] = "lost" if age > _LOST_AFTER else "queued"
-        return entry
+        for entry in found.values():
+            if entry.get("explanation_status") == "queued":
+                age = datetime.now(timezone.utc) - datetime.fromisoformat(entry["time"])
+                entry["explanation_status"] = "lost" if age > _LOST_AFTER else "queued"
+        return found
 
     def entries(self, flagged: bool = False, before: int | None = None) -> Iterator[Entry]:
         """Newest first, from under the record number `before`."""
         condition = FLAGGED if flagged else "kind = 'decision'"
         clauses, number = f"WHERE {condition} AND number < ? ORDER BY number DESC LIMIT {_PAGE}", before or 2**63 - 1
         while page := self.chain.select(clauses, (number,)):
+            found = self._entries_of([record.decision for record in page])
             for record in page:
                 # A decision that was interrupted as it was written has a second record, which is the one that holds.
-                if (entry := self.entry(record.decision)) and entry["number"] == record.number:
+                if (entry := found.get(record.decision)) and entry["number"] == record.number:
                     yield entry
             number = page[-1].number
 

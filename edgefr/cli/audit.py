@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Commands) -> None:
-    actions = commands.add_parser("audit", help="Verify, list or export an audit log.")
+    actions = commands.add_parser("audit", help="Verify, list, export or back up an audit log.")
     actions = actions.add_subparsers(title="actions", metavar="ACTION", required=True)
-    parsers = [add_command(actions, *action) for action in (("verify", verify), ("list", listing), ("export", export))]
+    named = {"verify": verify, "list": listing, "export": export, "backup": backup}
+    parsers = [add_command(actions, *action) for action in named.items()]
     for parser in parsers:
         parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the service's, in the state folder")
     parsers[0].add_argument("--head", metavar="HASH", type=str.lower, help="one printed earlier, which must be there")
@@ -26,6 +27,8 @@ def add_commands(commands: Commands) -> None:
     parsers[1].add_argument("--limit", type=int, default=50, help="default: 50")
     parsers[2].add_argument("--csv", action="store_true", help="one row for each decision; implied by FILE.csv")
     parsers[2].add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parsers[3].add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="a folder with no log yet")
+    parsers[3].add_argument("--evidence", action="store_true", help="also copy the pictures that have not expired")
 
 
 def _open(args: Arguments) -> closing[AuditLog]:
@@ -38,10 +41,26 @@ def _open(args: Arguments) -> closing[AuditLog]:
 def verify(args: Arguments) -> int:
     """Check that no record was altered or removed."""
     with _open(args) as log:
-        count, head, problem = log.chain.verify(args.head)
+        return _report_soundness(args, log, args.head)
+
+
+def _report_soundness(args: Arguments, log: AuditLog, known_head: str | None = None) -> int:
+    count, head, problem = log.chain.verify(known_head)
     lines = [f"broken: {problem}"] if problem else [f"intact: {count} records", f"head {head}"]
     report(args, {"intact": problem is None, "records": count, "head": head, "problem": problem}, *lines)
     return OTHER_VERDICT if problem else DONE
+
+
+def backup(args: Arguments) -> int:
+    """Copy the log into another folder, also beside a running gate, and verify the copy."""
+    from edgefr.audit.backup import back_up
+    from edgefr.audit.log import AuditLog
+
+    with _open(args) as log:
+        back_up(log, args.output.expanduser(), args.evidence)
+    progress(f"wrote {args.output}")
+    with closing(AuditLog(args.output, create=False)) as copy:
+        return _report_soundness(args, copy)
 
 
 def _line(entry: Entry) -> str:
