@@ -54,3 +54,4 @@ def test_training_lowers_the_loss_and_exports_a_detector_for_any_size(
     assert last["train_loss"] < 0.8 * first["train_loss"]
     verifier = edgefr.Verifier("cpu", pack=toy_pack, detector=tmp_path / "run")
     assert verifier.analyze(toys.frame(centres=[])[:100]).face is None and verifier.pack.name == "toy, detector run"
+    assert verifier.pack.detector.manifest.licence == "Apache-2.0"  # its teacher's

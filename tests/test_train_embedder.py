@@ -50,7 +50,7 @@ def test_held_out_identities_are_not_trained_on(photos):
 
 @pytest.mark.parametrize("objective", ["--loss=curricularface", "--teacher"])
 def test_training_lowers_the_loss_and_exports_an_uncalibrated_embedder(
-    export_cli, toy_pack, photos, tmp_path, objective
+    cli, export_cli, toy_pack, photos, tmp_path, objective
 ):
     words = [objective, toy_pack / "embedder"] if objective == "--teacher" else [objective]
     words += ["--network", "edge", "--no-pretrained"] if objective == "--teacher" else ["--network", "mobilefacenet"]
@@ -64,5 +64,10 @@ def test_training_lowers_the_loss_and_exports_an_uncalibrated_embedder(
     verifiers = [edgefr.Verifier("cpu", pack=toy_pack, embedder=tmp_path / name) for name in ("run", "again")]
     one, other = (verifier.compare(toys.frame(), toys.frame(2)) for verifier in verifiers)
     assert (one.match, one.score) == (None, pytest.approx(other.score))
+    assert {verifier.pack.embedder.manifest.licence for verifier in verifiers} == {
+        "Apache-2.0" if objective == "--teacher" else "unstated"
+    }
+    words = ["calibrate", photos, "--fmr", 0.1, "-o", tmp_path / "site", "--pack", toy_pack]
+    assert "again was trained on" in cli(*words, "--embedder", tmp_path / "again")[2]
     if find_spec("tensorrt_rtx"):
         assert_engines_build(verifiers[1].pack.embedder, int8=True)

@@ -15,12 +15,13 @@ from edgefr.models.manifest import load_model
 from engines import assert_engines_build
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("timm")
+timm = pytest.importorskip("timm")
 
 from msgspec.structs import replace  # noqa: E402
 
 from edgefr_export import augment  # noqa: E402
 from edgefr_export.commands.pad import ABLATIONS  # noqa: E402
+from edgefr_export.networks.backbones import restrictions  # noqa: E402
 from edgefr_export.networks.lmfd import PRESETS, Lmfd  # noqa: E402
 from edgefr_export.pad.faces import find_faces, split  # noqa: E402
 from edgefr_export.pad.task import PadTask, Pool, lmfd_loss  # noqa: E402
@@ -87,6 +88,7 @@ def trained(toy_pack, pad_list, tmp_path_factory):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "-m"]
     recipe = ["--epochs", "4", "--batch", "8", "--samples", "96", "--optimizer", "adamw", "--rate", "0.003"]
     words = ["edgefr_export", "train-pad", pad_list, "-o", folder, "--pack", toy_pack, "--json", *SMALL, *recipe]
+    words += ["--licence", "research only"]
     done = subprocess.run([*launcher, *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["epochs"] == 4
@@ -125,7 +127,20 @@ def test_a_compact_export_of_a_checkpoint_keeps_its_scores(export_cli, trained, 
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
 
-def test_fine_tuning_reports_before_and_after_on_held_out_clips(export_cli, trained, toy_pack, tmp_path):
+def test_an_export_adds_to_the_runs_terms_and_keeps_its_training_data(export_cli, trained, tmp_path):
+    assert export_cli("onnx", trained, "-o", tmp_path, "--licence", "MIT")[0] == 0
+    manifest = load_model(tmp_path).manifest
+    assert (manifest.licence, manifest.trained_on) == ("research only AND MIT", load_model(trained).manifest.trained_on)
+
+
+@pytest.mark.parametrize(("pretrained", "terms"), [(True, ("cc-by-nc-4.0",)), (False, ())])
+def test_a_pretrained_backbones_restrictions_are_inherited(monkeypatch, pretrained, terms):
+    create, stated = timm.create_model, {"pretrained_cfg_overlay": {"license": "cc-by-nc-4.0"}}
+    monkeypatch.setattr(timm, "create_model", lambda name, _, **options: create(name, False, **options, **stated))
+    assert restrictions(Lmfd(replace(PRESETS["lmfd-edge"], backbone="test_resnet"), pretrained)) == terms
+
+
+def test_fine_tuning_reports_before_and_after_on_held_out_clips(cli, export_cli, trained, toy_pack, pad_list, tmp_path):
     """At this site it is the attacks that are grey, so the model starts wholly wrong."""
     for person, attack in itertools.product(range(4), (False, True)):
         folder = tmp_path / "site" / ("attack" if attack else "bonafide")
@@ -151,6 +166,11 @@ def test_fine_tuning_reports_before_and_after_on_held_out_clips(export_cli, trai
     )
     assert status == 0, err
     assert (len(out["test"]), out["before"]["auc"], out["after"]["auc"]) == (2, 0, 1)
+    assert load_model(tmp_path / "out").manifest.licence == "research only"
+    for seen in (tmp_path / "site", pad_list):  # its own clips, and its parent's
+        words = ["calibrate", seen, "--bpcer", 0.5, "-o", tmp_path / "pack", "--pack", toy_pack]
+        status, _, err = cli(*words, "--pad", tmp_path / "out")
+        assert status == 2 and "out was trained on" in err
 
 
 def test_protocol_lists(export_cli, tmp_path):

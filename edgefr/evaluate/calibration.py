@@ -14,6 +14,7 @@ from edgefr.evaluate.pad_lists import Presentation
 from edgefr.evaluate.pair_lists import Pair, Photo, by_subject
 from edgefr.evaluate.profiles import typical_range
 from edgefr.evaluate.rates import allowed_rate, trials_needed, wilson
+from edgefr.evaluate.training_data import check_not_trained_on
 from edgefr.models.pack import Calibration
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
@@ -55,6 +56,7 @@ def _histograms(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray,
 
 def calibrate_match(pipeline: Pipeline, photos: Sequence[Photo], fmr: float) -> Calibration:
     _check_target("FMR", fmr)
+    check_not_trained_on([pipeline.pack.embedder], photos)
     used = [paths[:PHOTOS_PER_SUBJECT] for paths in by_subject(photos)]
     _check_subjects(len(used), fmr)
     if sum(map(len, used)) > MAX_PHOTOS:
@@ -95,6 +97,7 @@ def calibrate_match(pipeline: Pipeline, photos: Sequence[Photo], fmr: float) -> 
 def calibrate_attack(pipeline: Pipeline, items: Sequence[Presentation], name: str, target: float) -> Calibration:
     """For a target `bpcer`, or `apcer` of the worst species, by video: a transaction decides on a mean of frames."""
     _check_target(name.upper(), target)
+    check_not_trained_on(pipeline.pack.pad, items)
     kinds = sorted({item.species for item in items if item.attack == (name == "apcer")})
 
     def check_videos(kind: str, count: int) -> None:

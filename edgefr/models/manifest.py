@@ -72,6 +72,13 @@ class Typical(Record, frozen=True):
     ranges: tuple[tuple[Share, Share], ...]
 
 
+class TrainedOn(Record, frozen=True):
+    """Fingerprints of the training files and of their subjects' names, as `evaluate.training_data` packs them."""
+
+    files: bytes = b""
+    subjects: bytes = b""
+
+
 class Manifest(Record, frozen=True):
     format: int
     name: str
@@ -86,6 +93,7 @@ class Manifest(Record, frozen=True):
     threshold: Threshold | None = None  # for this model used alone
     insight: Insight | None = None
     typical: tuple[Typical, ...] = ()
+    trained_on: TrainedOn | None = None
 
     def __post_init__(self) -> None:
         crop = self.input.crop

@@ -25,6 +25,7 @@ from edgefr.backends.choose import open_backend
 from edgefr.errors import ModelError
 from edgefr.models.manifest import FORMAT, Manifest, Model, write_model
 from edgefr.models.store import read_model
+from edgefr_export.lineage import Lineage
 from edgefr_export.loop import State
 from edgefr_export.networks import Config, Network, build
 from edgefr_export.networks.detector import CELL
@@ -133,14 +134,19 @@ def export_model(
     return manifest
 
 
-def export_trained(network: Network, state: State, folder: Path, **options: Any) -> dict[str, Any]:
-    """The best epoch, with the threshold that its held-out data gave, if any."""
+def export_trained(
+    network: Network, state: State, folder: Path, licence: str | None = None, **options: Any
+) -> dict[str, Any]:
+    """Exports the best epoch, with any threshold that its held-out data gave. `licence` adds to the run's terms."""
     best = state.history[state.best_epoch]
     prefix = _PREFIX if any(name.startswith(_PREFIX) for name in state.best_weights) else ""  # trained with a head
     network.load_state_dict({name: state.best_weights[prefix + name] for name in network.state_dict()})
     calibrated: dict[str, Any] = {"threshold": best["threshold"]} if "threshold" in best else {}
-    export_model(network, folder, "trained with edgefr-export", **calibrated | options)
-    return {"folder": str(folder), "epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
+    lineage = state.lineage + Lineage.under(licence)
+    inherited: dict[str, Any] = {"licence": lineage.licence, "trained_on": lineage.trained_on}
+    export_model(network, folder, "trained with edgefr-export", **inherited | calibrated | options)
+    progress = {"epochs": state.epoch, "best_epoch": state.best_epoch + 1, "held_out": best}
+    return {"folder": str(folder), "licence": lineage.licence, **progress}
 
 
 def run_graph(model: Model, inputs: np.ndarray, width: int | None = None) -> np.ndarray:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import cv2
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
@@ -27,6 +28,7 @@ from tqdm import tqdm
 
 from edgefr.errors import DeviceError, InputError, ModelError
 from edgefr.files import replacing, write_file
+from edgefr_export.lineage import Lineage
 from edgefr_export.recipe import Recipe
 
 Batch = dict[str, Tensor]
@@ -56,6 +58,11 @@ class State:
     best_epoch: int = -1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
+    plain_lineage: dict[str, Any] = field(default_factory=dict)  # a checkpoint holds plain data only
+
+    @property
+    def lineage(self) -> Lineage:
+        return msgspec.convert(self.plain_lineage, Lineage)
 
 
 def fingerprint(files: object) -> str:
@@ -104,13 +111,18 @@ def _one_thread(worker: int) -> None:
     cv2.setNumThreads(0)
 
 
-def fit(model: nn.Module, task: Task, recipe: Recipe, folder: Path, device: torch.device) -> State:
+def fit(
+    model: nn.Module, task: Task, recipe: Recipe, folder: Path, device: torch.device, lineage: Lineage | None = None
+) -> State:
     """Trains `model`, or resumes from `folder`, and leaves it on the CPU with its best weights."""
     if recipe.batch % _world() or recipe.batch < 2 * _world():
         raise InputError(f"expected a batch that gives each of {_world()} processes 2 or more, got {recipe.batch}")
     folder.mkdir(parents=True, exist_ok=True)
     with _process_group(device):
-        state = _Trainer(model, task, recipe, folder, device).run()
+        trainer = _Trainer(model, task, recipe, folder, device)
+        # Resumed weights still descend from the first run's parent, whichever one this command names.
+        trainer.state.plain_lineage = msgspec.to_builtins(trainer.state.lineage + (lineage or Lineage()))
+        state = trainer.run()
     model.to("cpu", memory_format=torch.contiguous_format).eval().load_state_dict(state.best_weights)  # type: ignore[call-overload]
     return state
 

@@ -9,6 +9,7 @@ from edgefr_export.commands.training import (
     recipe_of,
     report_training,
     start_torch,
+    starting_lineage,
     starting_network,
 )
 from edgefr_export.recipe import Recipe
@@ -35,5 +36,6 @@ def train_detector(args: Arguments) -> int:
     from edgefr_export.networks.detector import Detector, DetectorConfig
 
     network = starting_network(args, "detector") if args.start else Detector(DetectorConfig())
-    result = training.train_detector(network, photos, teacher, args.samples, recipe, args.output, device)
+    lineage = starting_lineage(args, network)
+    result = training.train_detector(network, photos, teacher, args.samples, recipe, lineage, args.output, device)
     return report_training(args, result, f"use it with --detector {args.output}")

@@ -10,6 +10,7 @@ from edgefr_export.commands.training import (
     recipe_of,
     report_training,
     start_torch,
+    starting_lineage,
     starting_network,
 )
 from edgefr_export.recipe import Recipe
@@ -51,5 +52,8 @@ def train_embedder(args: Arguments) -> int:
     config = EmbedderConfig(args.network or "ir50", args.width or 512)
     network = starting_network(args, "embedder") if args.start else Embedder(config, not args.no_pretrained)
     objective = teachers or args.loss or "arcface"
-    result = training.train_embedder(network, photos, aligner, objective, args.samples, recipe, args.output, device)
+    lineage = starting_lineage(args, network)
+    result = training.train_embedder(
+        network, photos, aligner, objective, args.samples, recipe, lineage, args.output, device
+    )
     return report_training(args, result, "it decides once `edgefr calibrate` has set its threshold")

@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
     parser.add_argument("--compact", action="store_true", help="store the weights as float16, at half the size")
     parser.add_argument("--name", help="for the manifest; default: the folder's")
-    parser.add_argument("--licence", default="unstated", help="for the manifest")
+    parser.add_argument("--licence", help="terms to add to those that the run inherited")
 
 
 def import_checkpoint(args: Arguments) -> int:
@@ -55,5 +55,5 @@ def onnx(args: Arguments) -> int:
     network = build(msgspec.convert(stored["identity"]["network"], Config))
     named = {"name": args.name} if args.name else {}
     result = export_trained(network, state, args.output, compact=args.compact, licence=args.licence, **named)
-    report(args, result, f"wrote epoch {result['best_epoch']} to {args.output}")
+    report(args, result, f"wrote epoch {result['best_epoch']} to {args.output}; licence: {result['licence']}")
     return DONE

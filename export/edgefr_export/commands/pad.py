@@ -13,6 +13,7 @@ from edgefr_export.commands.training import (
     recipe_of,
     report_training,
     start_torch,
+    starting_lineage,
     starting_network,
 )
 from edgefr_export.recipe import Recipe
@@ -73,7 +74,9 @@ def train_pad(args: Arguments) -> int:
     (mfd, ham, loss), preset = ABLATIONS[args.ablation], PRESETS[args.preset or "paper"]
     config = replace(preset, mfd=mfd, ham=ham, backbone=args.backbone or preset.backbone)
     network = starting_network(args, "pad") if args.start else Lmfd(config, not args.no_pretrained)
-    return report_training(args, training.train_pad(network, data, recipe, args.output, pipeline, device, loss))
+    lineage = starting_lineage(args, network)
+    result = training.train_pad(network, data, recipe, lineage, args.output, pipeline, device, loss)
+    return report_training(args, result)
 
 
 def fine_tune_pad(args: Arguments) -> int:
@@ -91,7 +94,9 @@ def fine_tune_pad(args: Arguments) -> int:
 
     from edgefr_export.pad import train as training
 
-    result = training.train_pad(starting_network(args, "pad"), data, recipe, args.output, pipeline, device)
+    network = starting_network(args, "pad")
+    lineage = starting_lineage(args, network)
+    result = training.train_pad(network, data, recipe, lineage, args.output, pipeline, device)
     if not result:  # under torchrun, only the first process has one
         return DONE
     rates: dict[str, Any] = {

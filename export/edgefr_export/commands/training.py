@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
     from edgefr.models.manifest import Role
     from edgefr.pipeline import Pipeline
+    from edgefr_export.lineage import Lineage
 
 
 def add_training_options(parser: argparse.ArgumentParser, defaults: Recipe) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="run again to resume")
     parser.add_argument("--samples", type=int, metavar="N", help="in an epoch; default: a pass over the data")
+    parser.add_argument("--licence", help="terms to add to the parent's and the teachers', such as the data's own")
     group = parser.add_argument_group("recipe")
     for field in dataclasses.fields(Recipe):
         default = getattr(defaults, field.name)
@@ -71,9 +73,19 @@ def starting_network(args: Arguments, role: Role) -> Any:
     return load_network(model)
 
 
+def starting_lineage(args: Arguments, network: torch.nn.Module) -> Lineage:
+    """Returns what a run inherits from `--from` or from pretrained backbones, with the terms of `--licence`."""
+    from edgefr.models.manifest import load_model
+    from edgefr_export.lineage import Lineage
+    from edgefr_export.networks.backbones import restrictions
+
+    inherited = Lineage.of(load_model(args.start).manifest) if args.start else Lineage(restrictions(network))
+    return inherited + Lineage.under(args.licence)
+
+
 def report_training(args: Arguments, result: dict[str, Any], *more: str) -> int:
     if result:  # under torchrun, only the first process has one
         figures = ", ".join(f"{name} {value:.4g}" for name, value in result["held_out"].items())
         best = f"epoch {result['best_epoch']} of {result['epochs']} was best: {figures}"
-        report(args, result, best, *more, f"wrote {result['folder']}")
+        report(args, result, best, *more, f"wrote {result['folder']}; licence: {result['licence']}")
     return DONE

@@ -18,6 +18,7 @@ from edgefr_export import loop
 from edgefr_export.detector.labels import label
 from edgefr_export.detector.task import DetectorTask
 from edgefr_export.exporting import export_trained
+from edgefr_export.lineage import Lineage
 from edgefr_export.networks.detector import Detector
 from edgefr_export.recipe import Recipe
 
@@ -30,6 +31,7 @@ def train_detector(
     teacher: Pipeline,
     samples: int | None,
     recipe: Recipe,
+    lineage: Lineage,
     folder: Path,
     device: torch.device,
 ) -> dict[str, Any]:
@@ -51,5 +53,6 @@ def train_detector(
         "loss": teacher.pack.detector.manifest.sha256,
     }
     task = DetectorTask(network.config.input, sides[0], sides[1], identity, samples or len(sides[0]))
-    state = loop.fit(network, task, recipe, folder, device)
+    lineage += Lineage.of(teacher.pack.detector.manifest)  # no data is recorded: a detector is never calibrated
+    state = loop.fit(network, task, recipe, folder, device, lineage)
     return export_trained(network, state, folder) if loop.rank() == 0 else {}

@@ -14,12 +14,14 @@ import torch
 
 from edgefr.errors import InputError
 from edgefr.evaluate.pair_lists import Photo
+from edgefr.evaluate.training_data import fingerprint_data
 from edgefr.pipeline import Pipeline
 from edgefr_export import loop
 from edgefr_export.embedder.crops import Crops
 from edgefr_export.embedder.heads import DistillationHead, MarginHead
 from edgefr_export.embedder.tasks import DistillationTask, MarginTask, WithHead
 from edgefr_export.exporting import export_trained
+from edgefr_export.lineage import Lineage
 from edgefr_export.networks.embedders import Embedder
 from edgefr_export.recipe import Recipe
 
@@ -47,6 +49,7 @@ def train_embedder(
     objective: str | Sequence[Pipeline],
     samples: int | None,
     recipe: Recipe,
+    lineage: Lineage,
     folder: Path,
     device: torch.device,
 ) -> dict[str, Any]:
@@ -77,5 +80,7 @@ def train_embedder(
         }
         shared = (config.input, crops, labels, train, held_out, identity, samples or len(train), recipe.seed)
         task: loop.Task = DistillationTask(*shared, teachers) if teachers else MarginTask(*shared)
-        state = loop.fit(WithHead(network, head), task, recipe, folder, device)
+        trained_on = fingerprint_data([crops.photos[index] for index in train])
+        lineage += Lineage.of(*manifests) + Lineage(trained_on=trained_on)
+        state = loop.fit(WithHead(network, head), task, recipe, folder, device, lineage)
     return export_trained(network, state, folder) if loop.rank() == 0 else {}

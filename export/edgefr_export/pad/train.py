@@ -11,9 +11,11 @@ import msgspec
 import torch
 
 from edgefr.errors import InputError
+from edgefr.evaluate.training_data import fingerprint_data
 from edgefr.pipeline import Pipeline
 from edgefr_export import loop
 from edgefr_export.exporting import export_trained
+from edgefr_export.lineage import Lineage
 from edgefr_export.networks.lmfd import Lmfd
 from edgefr_export.pad.faces import PadData, find_faces, read_faces, split
 from edgefr_export.pad.task import PadTask, Pool
@@ -24,6 +26,7 @@ def train_pad(
     network: Lmfd,
     data: PadData,
     recipe: Recipe,
+    lineage: Lineage,
     folder: Path,
     pipeline: Pipeline,
     device: torch.device,
@@ -54,5 +57,8 @@ def train_pad(
         teacher = pipeline if data.teacher else None
         spec, (train, held_out) = network.config.input, pools
         task = PadTask(spec, train, held_out, identity, samples, recipe.seed, loss, data.simulate, teacher)
-        state = loop.fit(network, task, recipe, folder, device)
+        if data.teacher:
+            lineage += Lineage.of(*(model.manifest for model in pipeline.pack.pad))
+        lineage += Lineage(trained_on=fingerprint_data(data.train, (item.path for item in faces[0])))
+        state = loop.fit(network, task, recipe, folder, device, lineage)
     return export_trained(network, state, folder) if loop.rank() == 0 else {}
