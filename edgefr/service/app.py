@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import socket
 from importlib import metadata
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -16,6 +16,7 @@ from starlette.formparsers import MultiPartParser
 from edgefr.errors import EdgefrError, InputError, ModelError
 from edgefr.service import limits
 from edgefr.service.access import Credentials
+from edgefr.service.connections import Connection, accept_forever, drop_overdue
 from edgefr.service.gate import Gate
 from edgefr.service.guard import Guard
 from edgefr.service.routes import decisions, kiosk, operation, pages, photos, transactions
@@ -28,6 +29,11 @@ MultiPartParser.spool_max_size = limits.UPLOAD_BYTES + 1
 async def _own_error(request: Request, error: Exception) -> Response:
     status = 422 if isinstance(error, InputError) else 409 if isinstance(error, ModelError) else 503
     return JSONResponse({"detail": str(error)}, status)
+
+
+async def _system_error(request: Request, error: Exception) -> Response:
+    """Answers when the machine runs short of something, such as file descriptors. It names no path."""
+    return JSONResponse({"detail": f"the service has a fault: {getattr(error, 'strerror', None) or error}"}, 503)
 
 
 async def _invalid(request: Request, error: Exception) -> Response:
@@ -50,6 +56,7 @@ def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
     for module in (kiosk, operation, pages):
         app.include_router(module.router, responses=problems)
     app.add_exception_handler(EdgefrError, _own_error)
+    app.add_exception_handler(OSError, _system_error)
     app.add_exception_handler(RequestValidationError, _invalid)
     app.add_middleware(Guard, credentials, gate.metrics.refusal)
     describe = app.openapi
@@ -66,7 +73,7 @@ def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.create_server(address, family=family)
+        bound = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
         # asyncio turns Nagle's delay off only on a socket that names its protocol.
         return socket.socket(family, kind, protocol, bound.detach())
     except (OSError, OverflowError, UnicodeError) as error:
@@ -81,8 +88,27 @@ class Server(uvicorn.Server):
         app = create_app(gate, credentials)
         super().__init__(uvicorn.Config(app, ws="none", lifespan="off", timeout_graceful_shutdown=5, **options))
         self._gate = gate
+        self._connections = cast("set[Connection]", self.server_state.connections)
+        self._accepting: list[asyncio.Task[None]] = []
+
+    def _new_connection(self) -> Connection:
+        return Connection(self.config, self.server_state, {})
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])  # with no socket of its own to accept on
+        self._accepting = [
+            asyncio.create_task(accept_forever(listener, self._connections, self._new_connection))
+            for listener in sockets or ()
+        ]
+
+    async def on_tick(self, counter: int) -> bool:
+        drop_overdue(self._connections)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await asyncio.to_thread(self._gate.interrupt)  # first, so that streams end with their decision
+        for task in self._accepting:
+            task.cancel()
+        await asyncio.gather(*self._accepting, return_exceptions=True)
         await super().shutdown(sockets)
         await asyncio.to_thread(self._gate.close)

@@ -6,7 +6,10 @@ from starlette.exceptions import HTTPException
 
 UPLOAD_BYTES = 32 * 2**20
 KIOSK_UPLOAD_BYTES = 4 * 2**20
+HEADER_SECONDS = 10  # for a request's headers, from the connection's start or its last answer
 UPLOAD_SECONDS = 30
+UNREAD_SECONDS = 30  # for an answer that the client does not read
+CONNECTIONS = 512
 FRAME_PIXELS = 36_000_000  # 8K
 REQUESTS = 32  # at once, for each credential; as many streams again
 OPEN_TRANSACTIONS = 32
