@@ -1,6 +1,8 @@
 import dataclasses
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from edgefr import InputError
 from edgefr.evaluate.pad_lists import check_apart, read_presentations, write_presentations
@@ -22,6 +24,8 @@ def plain(items):
             text.replace(",bonafide", ",Bona Fide").replace("image_path", "Image Path").replace("print", "Print")
         ),
         lambda text: text.replace("\nattack", "\n.\\attack"),
+        lambda text: '"' + text.strip().replace(",", '" ;"').replace("\n", '"\n"') + '"',
+        lambda text: '"My frames\n' + text.replace("\n", ',"a 13"" screen, dim"\n'),
     ],
 )
 def test_lists_as_people_save_them(pad_list, respell):
@@ -38,6 +42,8 @@ def test_lists_as_people_save_them(pad_list, respell):
         (lambda text: text.replace(",attack", ",bonafide"), "only bona fide.*line 2"),
         (lambda text: text + "attack1_1.jpg,bonafide\n", "line 26.*other label.*line 5"),
         (lambda text: text + "a,b,c,d,e\n", "line 26.*5 cells"),
+        (lambda text: text.replace(",0002", ',"0002') * 999, "line 6.*quote"),
+        (lambda text: text.replace(",0002", ',"0002', 1).replace(",0005", ',0005"', 1), "line 6.*quote"),
         (lambda text: text.partition("\n")[2], "header"),
         (lambda text: text.replace("print", "pr\udce9nt"), "line 4.*UTF-8"),
     ],
@@ -46,6 +52,16 @@ def test_a_bad_list_is_refused_by_row(pad_list, spoil, cause):
     other = pad_list.with_name("spoilt.csv")
     other.write_bytes(spoil(pad_list.read_text()).encode(errors="surrogateescape"))
     with pytest.raises(InputError, match=cause):
+        read_presentations(other)
+
+
+@given(st.data())
+def test_a_stray_quote_anywhere_is_refused_by_its_line(pad_list, data):
+    text, other = pad_list.read_text().strip(), pad_list.with_name("quoted.csv")
+    place = data.draw(st.integers(0, len(text)))
+    other.write_text(f'{text[:place]}"{text[place:]}')
+    line = text.count("\n", 0, place) + 1
+    with pytest.raises(InputError, match=f"line {line}: a quote" if line > 1 else "header|line 1: a quote"):
         read_presentations(other)
 
 

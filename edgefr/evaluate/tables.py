@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from edgefr.errors import InputError
 from edgefr.files import FORMULA, read_file, write_file, write_rows
@@ -51,14 +53,22 @@ def read_text(path: Path) -> str:
     return text
 
 
-def _lines(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"{path} line {reader.line_num}: {error}") from error
+class _Line(NamedTuple):
+    number: int
+    cells: list[str]
+    stray_quote: bool
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Iterator[_Line]:
+    """Parses each line by itself. In one pass, a quote that is left open would swallow the rows after it."""
+    for number, line in enumerate(io.StringIO(text + "\n", newline=None), 1):
+        try:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"{path} line {number}: {error}") from error
+        if any(stripped := [cell.strip() for cell in cells]):
+            # Only an open quote takes the line's end into a cell.
+            yield _Line(number, stripped, line.count('"') % 2 == 1 or cells[-1].endswith("\n"))
 
 
 def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Sequence[str]) -> list[Row]:
@@ -67,20 +77,28 @@ def read_table(path: Path, columns: Mapping[str, Collection[str]], required: Seq
     text = read_text(path)
     for delimiter in ",;\t|":
         lines = _lines(path, text, delimiter)
-        for _, (_, titles) in zip(range(_HEADER_LINES), lines, strict=False):
-            header = [names.get(word(title)) for title in titles]
+        for line in itertools.islice(lines, _HEADER_LINES):
+            header = [names.get(word(title)) for title in line.cells]
             if set(required) <= set(header):
+                _check_quotes(path, line)
                 return _rows(path, header, lines, dict.fromkeys(columns, ""))
     raise InputError(f"{path}: expected a header with the columns {', '.join(required)}")
 
 
-def _rows(
-    path: Path, header: list[str | None], lines: Iterable[tuple[int, list[str]]], empty: dict[str, str]
-) -> list[Row]:
+def _check_quotes(path: Path, line: _Line) -> None:
+    if line.stray_quote:
+        raise InputError(
+            f'{path} line {line.number}: a quote (") is not closed on its line: remove it or the line break'
+        )
+
+
+def _rows(path: Path, header: list[str | None], lines: Iterable[_Line], empty: dict[str, str]) -> list[Row]:
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise InputError(f"{path}: two columns give the {twice}")
     rows = []
-    for number, cells in lines:
+    for line in lines:
+        _check_quotes(path, line)
+        number, cells = line.number, line.cells
         if any(cells[len(header) :]):
             raise InputError(f"{path} line {number}: {len(cells)} cells, but the header has {len(header)}")
         found = {name: _unguarded(cell) for name, cell in zip(header, cells, strict=False) if name}
