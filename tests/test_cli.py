@@ -53,6 +53,23 @@ def test_enroll_then_verify_with_a_plot(run, folder):
 
 
 @pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("verify holder.png holder.avi", 0),
+        ("verify holder.png none.avi", 1),
+        ("verify holder.png other.avi --explain never", 1),
+        ("verify absent.png other.avi", 2),
+        ("explain holder.png none.png", 2),
+        ("eval pad absent.csv", 2),
+        ("eval pairs absent.csv", 2),
+    ],
+)
+def test_a_run_that_draws_nothing_leaves_no_earlier_picture(run, folder, line, status):
+    (earlier := folder / "earlier.png").write_bytes(b"the traveller before")
+    assert (run(f"{line} --plot earlier.png")[0], earlier.exists()) == (status, False)
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("compare holder.png none.png", "no face found in none.png"),
@@ -64,6 +81,8 @@ def test_enroll_then_verify_with_a_plot(run, folder):
         ("explain holder.png other.png --band nan", "band width"),
         ("explain holder.png other.png --plot absent/why.png", "absent"),
         ("enroll holder.png -o holder.png", "overwrite"),
+        ("verify holder.png holder.avi --plot ./holder.png", "overwrite"),
+        ("explain holder.png other.png --plot other.png", "overwrite"),
         ("verify holder.png other.png", "compare or pad"),
         ("verify holder.png 99", "camera 99"),
         ("pad none.avi", "no face"),

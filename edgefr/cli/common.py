@@ -9,11 +9,12 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from edgefr.addresses import scrubbed
-from edgefr.errors import EdgefrError
+from edgefr.errors import EdgefrError, InputError
 
 if TYPE_CHECKING:
     from edgefr.models.pack import Pack
@@ -96,12 +97,19 @@ def open_verifier(args: Arguments) -> Verifier:
     return Verifier(**models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days"))
 
 
-def check_plots(*paths: str | None) -> None:
-    """Before the long work, not after it."""
+def check_plots(*paths: str | None, inputs: Sequence[str] = ()) -> None:
+    """Checks each plot's name before the long work, and deletes an earlier run's file of that name.
+
+    If this run fails or has nothing to draw, the old picture would be taken for its result.
+    """
     for path in filter(None, paths):
         from edgefr.figures import check_plot_path
 
         check_plot_path(path)
+        if Path(path).is_file():
+            if any(Path(path).resolve() == Path(name).resolve() for name in inputs):
+                raise InputError(f"{path} is an input, which the plot would overwrite")
+            Path(path).unlink()
 
 
 def report(args: Arguments, data: dict[str, Any], *lines: str) -> None:

@@ -165,9 +165,9 @@ def morphs(args: Arguments) -> int:
     from edgefr.evaluate.pair_lists import read_photos
 
     if Path(args.pairs).is_dir():
+        check_plots(args.plot)
         if args.limit or args.images:
             raise InputError("--limit and --images are for a list, and this is a folder")
-        check_plots(args.plot)
         photos, pipeline = read_photos(args.pairs), open_verifier(args).pipeline
         return _report_profiles(args, pipeline, morph_groups(pipeline, photos))
     listed = _read(args, labels={"genuine": True, "bonafide": True, "morph": False})

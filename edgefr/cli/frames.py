@@ -41,7 +41,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--explain", choices=("flagged", "always", "never"), default="flagged", help="default: flagged")
     parser.add_argument("--deadline", metavar="SECONDS", type=float, default=10, help="default: 10")
-    parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture, if there is one")
+    parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture; with none, FILE is deleted")
     parser.add_argument("--label", default="", help="your own text for the decision, such as a gate's name")
     add_band_options(parser)
     add_log_options(parser, "write the decision to the audit log in this folder")
@@ -68,6 +68,7 @@ def demo(args: Arguments) -> int:
     """Run two transactions on a simulated camera, and plot the flagged one."""
     from edgefr.demo import HOLDER, travellers
 
+    check_plots(DEMO_PLOT)
     verifier = _demo_verifier(args)
     reference = verifier.enroll(HOLDER)
     note = (
@@ -95,7 +96,7 @@ def verify(args: Arguments) -> int:
         if step.prompt is not shown and sys.stderr.isatty():
             progress(shown := step.prompt)
 
-    check_plots(args.plot)
+    check_plots(args.plot, inputs=(args.reference, args.source))
     options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label")}
     with open_verifier(args) as verifier:
         decision = verifier.verify(args.reference, args.source, on_step=show_prompt, **options)

@@ -47,7 +47,7 @@ def compare(args: Arguments) -> int:
 
 def explain(args: Arguments) -> int:
     """Show each frequency band's influence on the match score."""
-    check_plots(args.plot)
+    check_plots(args.plot, inputs=(args.first, args.second))
     verifier = open_verifier(args)
     result = verifier.explain(args.first, args.second, args.band, args.norm, aligned=args.aligned, where=args.where)
     if args.plot:
