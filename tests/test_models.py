@@ -11,7 +11,7 @@ import edgefr
 import toys
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
-from edgefr.models.store import locate, read_model
+from edgefr.models.store import locate, read_model, within_reach
 
 
 def edit(path, **changes):
@@ -58,6 +58,19 @@ def test_a_failed_download_names_the_file_its_address_and_the_option(pack, serve
     with pytest.raises(edgefr.ModelError, match=rf"model\.onnx from http://127.*{fault}.*--models"):
         edgefr.Verifier("cpu", pack=pack)
     assert not [path for path in (tmp_path / "cache" / "models").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize("first", ["absent.onnx", "other.onnx"])
+def test_a_second_address_is_tried_under_the_same_hash(pack, served, first):
+    served.with_name("other.onnx").write_bytes(b"other")
+    url, wanted = load_model(pack / "embedder").manifest.url, served.read_bytes()
+    edit(pack / "embedder" / "manifest.json", url=[url.replace("model.onnx", first), url])
+    model = load_model(pack / "embedder")
+    served.write_bytes(b"other")
+    with pytest.raises(edgefr.ModelError, match=rf"{first} \(.*\) or .*model.onnx \(.*another sha256"):
+        read_model(model)
+    served.write_bytes(wanted)
+    assert within_reach([model], seconds=30) and read_model(model) == wanted
 
 
 def test_pull_copies_files_for_an_offline_machine(cli, pack, served, tmp_path):

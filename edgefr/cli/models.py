@@ -41,9 +41,10 @@ def model_rows(chosen: Sequence[Model], pack: Pack) -> tuple[list[dict[str, Any]
     rows, lines = [], []
     for model in chosen:
         manifest, path, used = model.manifest, locate(model), model in pack.models
-        row = {key: getattr(manifest, key) for key in ("name", "role", "licence", "source", "file", "sha256", "url")}
+        row = {key: getattr(manifest, key) for key in ("name", "role", "licence", "source", "file", "sha256")}
+        row |= {"url": next(iter(manifest.urls), None), "urls": manifest.urls}
         rows.append({**row, "path": path and str(path), "in_pack": used})
-        state = path or ("not downloaded" if manifest.url else f"not found: put {manifest.file} in --models")
+        state = path or ("not downloaded" if manifest.urls else f"not found: put {manifest.file} in --models")
         lines.append(f"{'*' if used else ' '} {manifest.name:16} {manifest.role:9} {manifest.licence:11} {state}")
     return rows, lines
 

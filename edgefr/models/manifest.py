@@ -25,6 +25,7 @@ Threshold = Annotated[float, Meta(gt=0, lt=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Level = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Url = Annotated[str, Meta(pattern="^https?://")]
 T = TypeVar("T")
 
 
@@ -89,11 +90,15 @@ class Manifest(Record, frozen=True):
     licence: str
     input: Input
     output: Output
-    url: Annotated[str, Meta(pattern="^https?://")] | None = None
+    url: Url | tuple[Url, ...] | None = None  # several addresses of the same file are tried in turn
     threshold: Threshold | None = None  # for this model used alone
     insight: Insight | None = None
     typical: tuple[Typical, ...] = ()
     trained_on: TrainedOn | None = None
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return (self.url,) if isinstance(self.url, str) else self.url or ()
 
     def __post_init__(self) -> None:
         crop = self.input.crop

@@ -51,16 +51,19 @@ def read_model(model: Model) -> bytes:
 
 
 def within_reach(models: Sequence[Model], seconds: float = 3) -> bool:
-    """Whether each file is here, or else the first missing one's address answers in time."""
-    url, answered = next((model.manifest.url for model in models if not locate(model)), None), threading.Event()
-    if url is None:
+    """Whether each file is here, or else the first missing one has an address that answers in time."""
+    urls = next((model.manifest.urls for model in models if not locate(model)), ())
+    if not urls:
         return True
     import requests
 
+    answered = threading.Event()
+
     def ask() -> None:
-        with suppress(OSError):
-            requests.head(url, timeout=seconds, allow_redirects=True).raise_for_status()
-            answered.set()
+        for url in urls:
+            with suppress(OSError):
+                requests.head(url, timeout=seconds, allow_redirects=True).raise_for_status()
+                return answered.set()
 
     # On a thread, because a timeout covers neither the name's look-up nor the sum of its addresses.
     (thread := threading.Thread(target=ask, daemon=True)).start()
@@ -73,7 +76,7 @@ def _download(manifest: Manifest) -> Path:
         "put it in a folder and name that with --models or EDGEFR_MODELS, "
         "or try edgefr with the less accurate --pack embedded, which needs no download"
     )
-    if manifest.url is None:
+    if not manifest.urls:
         raise MissingModelError(
             f"{manifest.file} ({manifest.source}) was not found and has no download address: {advice}"
         )
@@ -81,13 +84,18 @@ def _download(manifest: Manifest) -> Path:
 
     target = _download_path(manifest)
     pooch.get_logger().setLevel("WARNING")
-    try:
-        pooch.retrieve(manifest.url, f"sha256:{manifest.sha256}", target.name, target.parent, progressbar=True)
-    except (OSError, ValueError) as error:  # requests' errors are OSErrors; a wrong hash is a ValueError
-        response = getattr(error, "response", None)
-        if isinstance(error, ValueError):
-            cause = "the file there has another sha256"
-        else:
-            cause = f"HTTP {response.status_code}" if response is not None else error.strerror or type(error).__name__
-        raise MissingModelError(f"cannot download {manifest.file} from {manifest.url} ({cause}): {advice}") from error
-    return target
+    failures = []
+    for url in manifest.urls:
+        try:
+            pooch.retrieve(url, f"sha256:{manifest.sha256}", target.name, target.parent, progressbar=True)
+            return target
+        except (OSError, ValueError) as error:  # requests' errors are OSErrors; a wrong hash is a ValueError
+            failures.append(f"{url} ({_cause(error)})")
+    raise MissingModelError(f"cannot download {manifest.file} from {' or '.join(failures)}: {advice}")
+
+
+def _cause(error: OSError | ValueError) -> str:
+    if isinstance(error, ValueError):
+        return "the file there has another sha256"
+    response = getattr(error, "response", None)
+    return f"HTTP {response.status_code}" if response is not None else error.strerror or type(error).__name__
