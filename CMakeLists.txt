@@ -13,7 +13,7 @@ if(NOT MSVC)
 endif()
 install(TARGETS _native LIBRARY DESTINATION edgefr)
 # Copied with the module, so that even in an editable install CuPy compiles the structs that it describes.
-install(DIRECTORY kernels DESTINATION edgefr)
+install(DIRECTORY kernels DESTINATION edgefr PATTERN stand_in EXCLUDE)  # stand_in is for the tests
 
 # CuPy compiles the kernels at run time, so an install needs no nvcc. Where there is one, the target
 # `cuda_kernels` proves that they compile for every supported GPU without spilling registers.

@@ -15,8 +15,26 @@ from edgefr.images import load_image
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
+pytest_plugins = ["stand_in.plugin"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+class ModuleThatMayNeedOnnxruntime(pytest.Module):
+    """A Jetson has no onnxruntime. There a file of tests that imports it is skipped, and the others run."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == "onnxruntime":
+                pytest.skip("needs onnxruntime", allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return ModuleThatMayNeedOnnxruntime.from_parent(parent, path=module_path)
 
 
 def pytest_runtest_setup(item):

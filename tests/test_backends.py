@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import edgefr
 import toys
@@ -71,7 +71,7 @@ def awkward_network():
 def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, toy_pack, tmp_path):
     toys.write_model(tmp_path, "embedder", awkward_network(), width=8, crop={"rule": "aligned", "size": 16})
     crops = np.random.default_rng(1).integers(0, 256, (7, 16, 16, 3), np.uint8)
-    session = onnxruntime.InferenceSession(awkward_network())
+    session = ReferenceEvaluator(awkward_network())  # ONNX's own, since a Jetson has no onnxruntime
     wanted = np.array(
         [session.run(None, {"x": np.float32(crop.transpose(2, 0, 1)[None] / 127.5 - 1)})[0] for crop in crops]
     )
@@ -143,6 +143,7 @@ def test_compiled_networks_give_the_same_results(toy):
 
 
 def test_the_cpus_rewrites_leave_the_standard_networks_as_they_were(models):
+    onnxruntime = pytest.importorskip("onnxruntime")
     for model in load_pack(models=models).models:
         plain, blocked = (prepare(read_model(model), model.manifest) for _ in range(2))
         keep_blocked(blocked)

@@ -1,8 +1,4 @@
-"""The masking, by FFT on the host and by the fused kernel: on a GPU, and emulated on the CPU."""
-
-import ctypes
-import shutil
-import subprocess
+"""The masking, by FFT on the host and by the fused kernel on a GPU."""
 
 import cv2
 import numpy as np
@@ -15,7 +11,7 @@ from edgefr.demo import HOLDER, STRANGER
 from edgefr.images import load_image
 from edgefr.models.manifest import Crop, Input
 from edgefr.ops.bands import Bands
-from edgefr.ops.cuda import KERNELS, Cuda
+from edgefr.ops.cuda import Cuda
 from edgefr.ops.device import Host
 from edgefr.ops.filter_bank import FilterBank
 from references import grey_levels, masked_images
@@ -71,35 +67,7 @@ def test_the_removed_bands_and_dc_sum_to_the_image(size, width, norm, seed):
     assert np.abs(removed + image.mean(axis=(0, 1)) - image).max() < 0.01
 
 
-class Emulated(Host, Cuda):
-    """Host memory, with the CUDA kernel compiled for the CPU by kernels/emulator."""
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def launch_mask_bands(self, size, grid, parameters):
-        library = self.folder / f"{size}.so"
-        if not library.exists():
-            source = KERNELS / "emulator" / "launch.cpp"
-            flags = ["-std=c++17", "-O2", "-march=native", "-fno-strict-aliasing", "-shared", "-fPIC"]
-            subprocess.run(
-                ["g++", *flags, "-fno-gnu-unique", f"-DEDGEFR_SIZE={size}", source, "-o", library], check=True
-            )
-        ctypes.CDLL(str(library)).launch(
-            ctypes.c_void_p(parameters.ctypes.data), *grid, _native.mask_shared_bytes(size)
-        )
-
-
-@pytest.fixture(scope="module", params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def fused(request, tmp_path_factory):
-    if request.param == "gpu":
-        return Cuda()
-    probe = ["g++", "-fsyntax-only", "-xc++", "-"]
-    if not shutil.which("g++") or subprocess.run(probe, input=b"_Float16 x;", capture_output=True).returncode:
-        pytest.skip("the emulator needs a g++ with _Float16")
-    return Emulated(tmp_path_factory.mktemp("emulator"))
-
-
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("size", "count", "width", "norm", "dtype", "colour"),
     [
@@ -110,18 +78,20 @@ def fused(request, tmp_path_factory):
         (80, 2, 6.5, "l1", np.float16, "bgr"),
     ],
 )
-def test_the_fused_kernel_agrees_with_a_float64_fft(fused, size, count, width, norm, dtype, colour):
-    assert error(fused, faces(size)[:count], width, norm, dtype, colour) < 0.15
+def test_the_fused_kernel_agrees_with_a_float64_fft(size, count, width, norm, dtype, colour):
+    assert error(Cuda(), faces(size)[:count], width, norm, dtype, colour) < 0.15
 
 
-def test_the_fused_kernel_on_aligned_faces(fused, real, data):
+@pytest.mark.gpu
+def test_the_fused_kernel_on_aligned_faces(real, data):
     crops = np.array([real.enroll(data / "clips" / f"{name}_reference.jpg").crop for name in ("0004", "0006")])
-    assert error(fused, crops, 8, "l2", np.float16) < 0.15
+    assert error(Cuda(), crops, 8, "l2", np.float16) < 0.15
 
 
-def test_the_fused_kernel_on_noise_which_fills_every_band(fused):
+@pytest.mark.gpu
+def test_the_fused_kernel_on_noise_which_fills_every_band():
     noise = np.random.default_rng(0).integers(0, 256, (1, 112, 112, 3), np.uint8)
-    assert error(fused, noise, 7, "l2") < 0.15
+    assert error(Cuda(), noise, 7, "l2") < 0.15
 
 
 @pytest.mark.gpu

@@ -10,7 +10,6 @@ import json
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 FACE = 64  # the width of a box, in detector pixels
@@ -77,6 +76,8 @@ def embedder(seed=0, gain=1.0):
 
 def embed(crops):
     """The toy embedder, from BGR grey levels."""
+    import onnxruntime  # not at the top, because a Jetson has none
+
     session, inputs = onnxruntime.InferenceSession(embedder()), np.float32(crops.transpose(0, 3, 1, 2) / 127.5 - 1)
     return np.array([session.run(None, {"x": item[None]})[0][0] for item in inputs], np.float64)
 
