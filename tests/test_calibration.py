@@ -89,3 +89,10 @@ def test_a_calibrated_pack_of_format_1_still_opens():
         pytest.approx(0.001),
         (0, 0.1),
     )
+
+
+def test_an_fmr_is_a_bound_only_past_every_impostor_pair():
+    pack = load_pack(Path(__file__).parent / "fixtures" / "pack-1-calibrated")
+    highest = pack.match.curve[-1][0]
+    assert [pack.fmr_is_bound(score) for score in (None, highest - 0.01, highest + 0.01)] == [False, False, True]
+    assert not load_pack().fmr_is_bound(0.99)

@@ -85,6 +85,12 @@ class Pack:
         scores, rates = np.transpose(self.match.curve)
         return float(np.exp(np.interp(score, scores, np.log(rates))))
 
+    def fmr_is_bound(self, score: float | None) -> bool:
+        """Whether `score` is past every impostor pair of the calibration, so that `fmr` is only an upper bound."""
+        return (
+            score is not None and self.match is not None and bool(self.match.curve) and score > self.match.curve[-1][0]
+        )
+
     def typical(self, width: float, norm: str) -> Typical | None:
         """The site's own, or else the embedder's."""
         known = (self.match.typical if self.match else ()) + self.embedder.manifest.typical

@@ -59,6 +59,12 @@ async function showEvidence({ id, evidence }) {
   find("#evidence").replaceChildren(...figures, note(`${expires < Date.now() ? "Deleted on" : `${missing}Kept until`} ${when(expires)}.`));
 }
 
+// Older records do not say whether their rate is only a bound, so it is not shown for them.
+function falseMatchRate({ fmr, fmr_is_bound: bound }) {
+  if (fmr === null || bound === undefined) return "";
+  return ` · FMR ${bound ? "< " : ""}${Number((100 * fmr).toPrecision(3))}%`;
+}
+
 function showDecision(entry) {
   const { match_score: match, attack_score: attack, explanation } = entry;
   Object.assign(find("#outcome"), { className: `badge ${entry.outcome}`, textContent: entry.outcome });
@@ -66,7 +72,7 @@ function showDecision(entry) {
   const about = [when(entry.time), entry.label, `${entry.frames_used} of ${entry.frames_seen} frames`, `pack ${entry.pack}`, entry.id];
   find("#about").textContent = about.filter(Boolean).join(" · ");
   find("#scores").replaceChildren(
-    gauge("Match: high is the same person", match, entry.match_threshold, match >= entry.match_threshold),
+    gauge(`Match: high is the same person${falseMatchRate(entry)}`, match, entry.match_threshold, match >= entry.match_threshold),
     gauge("Attack: high is a photo or a screen", attack, entry.attack_threshold, attack < entry.attack_threshold));
   find("#why").replaceChildren(...(explanation
     ? [...[explanation.summary, ...explanation.notes].map((text) => html("p", {}, text)), heatPlots(explanation)]
