@@ -20,7 +20,7 @@ class Recent(Generic[T]):
         if key not in self._entries:
             while self._entries and size + sum(kept for _, kept in self._entries.values()) > self._limit:
                 del self._entries[next(iter(self._entries))]
-        value, size = self._entries.pop(key, None) or (make(), size)
+        value, size = self._entries.pop(key) if key in self._entries else (make(), size)
         self._entries[key] = value, size
         return value
 
