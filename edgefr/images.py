@@ -33,12 +33,20 @@ _ORIENTATIONS = dict(
 )
 _STRIP_PIXELS = 2**17
 _OTHER_KINDS = {  # that people bring in place of a photo, by their first bytes
-    rb"....ftyp(hei|hev|mif1|msf1)": "a HEIC image, which is not supported: save it as JPEG",
     rb"%PDF": "a PDF, not an image: export its page as JPEG or PNG",
     rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3": "a video, not an image: give one frame of it",
     rb"data:image/|/9j/|iVBORw": "base64 text, not an image: decode it first",
 }
-_DATA_GROUP_2 = re.compile(rb"\x75.{1,5}\x7f\x61", re.DOTALL)  # its tag, its length, and the tag inside
+_HEIC = re.compile(rb"....ftyp(hei|hev|m[is]f1(....){1,8}?he[iv])", re.DOTALL)  # as its main brand, or a further one
+# Data group 2, or a layer from inside it down to the bare face record: a tag, its length, and the tag that comes next.
+_LENGTH = rb"(?:[\x00-\x80]|\x81.|\x82..|\x83...|\x84....)"
+_FACE_RECORD = re.compile(
+    rb"FAC\x00|\x75%b\x7f\x61|\x7f\x61%b\x02|\x7f\x60%b\xa1|\x5f\x2e%bFAC|\x7f\x2e%b\xa1|\xa1%b\x65|\x65%b\xa0"
+    % ((_LENGTH,) * 7),
+    re.DOTALL,
+)
+# The most that a decoder takes, in bytes: for its code and threads, and for each pixel (JPEG 2000 takes the most).
+_DECODER_BYTES, _DECODER_BYTES_PER_PIXEL = 128 * 2**20, 24
 
 
 def name_of(image: object) -> str:
@@ -57,6 +65,10 @@ def is_image_file(path: Path) -> bool:
     if path.suffix.lower() in SUFFIXES:
         return True
     try:
+        with path.open("rb") as file:
+            start = file.read(64)
+        if _HEIC.match(start) or _FACE_RECORD.match(start):
+            return True
         with Image.open(path, formats=_FORMATS):
             return path.suffix.lower() not in (".mjpg", ".mjpeg")
     except (OSError, ValueError, Image.DecompressionBombError):
@@ -76,12 +88,14 @@ def load_image(image: ImageLike) -> np.ndarray:
 def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     if not data:
         raise InputError(f"{name} is empty")
-    if _DATA_GROUP_2.match(data):
+    if _FACE_RECORD.match(data):
         from edgefr.passport import portrait
 
         data, name = portrait(data, name), f"the portrait in {name}"
+    pixels = max_pixels // 3 if data[8:12] == b"WEBP" else 0  # WebP takes 8 bytes a pixel before it tells its size
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
+        with _open(data) as picture:
+            pixels = picture.width * picture.height
             check_size(picture.width, picture.height, name, max_pixels)
             picture.load()  # which turns a TIFF by itself
             if turn := _ORIENTATIONS.get(picture.getexif().get(ExifTags.Base.Orientation, 1)):
@@ -94,13 +108,32 @@ def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.nda
     except UnidentifiedImageError:
         if kind := next((kind for start, kind in _OTHER_KINDS.items() if re.match(start, data, re.DOTALL)), None):
             raise InputError(f"{name} is {kind}") from None
-        raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)})") from None
+        check_memory(pixels, name)
+        raise InputError(f"{name} is not an image in a supported format ({', '.join(_FORMATS)}, HEIC)") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name} declares more than the limit of {max_pixels:,} pixels") from None
     except MemoryError:
         raise InputError(f"there is not enough memory to decode {name}") from None
     except Exception as error:  # each of Pillow's readers has its own errors
-        raise InputError(f"{name} is damaged or truncated: {error}") from error
+        check_memory(pixels, name)
+        raise InputError(f"{name} is damaged or truncated: {' '.join(str(error).split())}") from error
+
+
+def _open(data: bytes) -> Image.Image:
+    """Reads a picture's header, and leaves its pixels for `load`."""
+    if _HEIC.match(data):
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(io.BytesIO(data))  # which turns the picture by itself, and resets its EXIF orientation
+    return Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+def check_memory(pixels: int, name: str) -> None:
+    """Raises if memory is too short to decode so many pixels, which most decoders report as a broken file."""
+    try:
+        np.empty(_DECODER_BYTES + pixels * _DECODER_BYTES_PER_PIXEL, np.uint8)  # reserved, and never touched
+    except MemoryError:
+        raise InputError(f"there is not enough memory to decode {name}") from None
 
 
 def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:

@@ -4,12 +4,13 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from edgefr import InputError
 from edgefr.demo import HOLDER
-from edgefr.images import load_image
+from edgefr.images import is_image_file, load_image
 
 PLAIN = np.array(load_image(HOLDER)[40:200, 160:290])
 PICTURE = Image.fromarray(PLAIN[..., ::-1])
@@ -21,7 +22,19 @@ def encoded(picture, kind, **options):
     return output.getvalue()
 
 
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP"])
+def heic(picture, **options):
+    output = io.BytesIO()
+    pillow_heif.from_pillow(picture).save(output, chroma=444, **options)  # which writes EXIF's turn as a phone does
+    return output.getvalue()
+
+
+def heic_declaring(side):
+    data = bytearray(heic(PICTURE))
+    struct.pack_into(">II", data, data.index(b"ispe") + 8, side, side)
+    return bytes(data)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP", "HEIC"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientations(kind, orientation):
     turn = Image.Transpose
@@ -31,7 +44,18 @@ def test_exif_orientations(kind, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = {} if kind == "TIFF" else {"quality": 98}
-    assert np.abs(load_image(encoded(stored, kind, exif=exif, **options)) - PLAIN.astype(int)).mean() < 2.5
+    data = (
+        heic(stored, exif=exif.tobytes(), **options) if kind == "HEIC" else encoded(stored, kind, exif=exif, **options)
+    )
+    assert np.abs(load_image(data) - PLAIN.astype(int)).mean() < 2.5
+
+
+def test_heic_is_known_by_its_contents(tmp_path):
+    data = heic(PICTURE, quality=98)
+    for content in (data, data[:8] + b"mif1" + data[12:]):
+        (tmp_path / "upload").write_bytes(content)
+        assert is_image_file(tmp_path / "upload")
+        assert np.abs(load_image(tmp_path / "upload") - PLAIN.astype(int)).mean() < 2.5
 
 
 @pytest.mark.parametrize(
@@ -94,7 +118,9 @@ def declaring(side):
         (b"%PDF-1.7", "PDF"),
         (b"\0\0\0\x18ftypmp42" + bytes(99), "video"),
         (base64.b64encode(encoded(PICTURE, "JPEG")), "base64"),
-        (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "damaged"),
+        (heic(PICTURE)[:-500], "truncated"),
+        (heic_declaring(12_000), "limit"),
         (encoded(PICTURE, "JPEG")[:2000], "truncated"),
         (encoded(Image.new("L", (1, 5000)), "PNG"), "1×5000"),
         (declaring(12_000), "limit"),
