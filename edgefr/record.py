@@ -56,11 +56,18 @@ def record_clip(
         finally:
             writer.release()
         # OpenCV's writer reports no failure, not even a full disk.
-        if not draft.stat().st_size or sum(1 for _ in read_frames(draft)) != count:
+        if _readable_frames(draft) != count:
             raise InputError(f"cannot write {path}: the disk is full, or the frames change size")
     item = Presentation(path, bool(species), species.casefold(), subject, video_of(path), "")
     write_presentations(listing, [*(read_presentations(listing, both_classes=False) if listing.exists() else ()), item])
     return path, count
+
+
+def _readable_frames(video: Path) -> int:
+    try:
+        return sum(1 for _ in read_frames(video))
+    except InputError:
+        return 0
 
 
 def _faces(pipeline: Pipeline, source: Source, seconds: float) -> Generator[np.ndarray, None, None]:

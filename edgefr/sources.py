@@ -12,7 +12,7 @@ import numpy as np
 from edgefr.addresses import source_name
 from edgefr.errors import InputError
 from edgefr.files import naturally_sorted
-from edgefr.images import ImageLike, check_size, has_image_suffix, is_image_file, load_image
+from edgefr.images import ImageLike, has_image_suffix, is_image_file, load_image
 
 Source = int | ImageLike | Iterable[ImageLike]
 Frames = Generator[tuple[np.ndarray, float | None], None, None]  # a frame and its time in seconds; None if live
@@ -54,7 +54,7 @@ def _named(name: str) -> Frames:
         from edgefr.camera import is_live
 
         if not is_live(name):
-            kinds = "a file, a folder, a camera index, a stream or a GStreamer pipeline"
+            kinds = "a file, a folder, a camera index or device, a stream or a GStreamer pipeline"
             raise InputError(f"{source_name(name)} is not {kinds}")
         yield from _live(name)
 
@@ -89,25 +89,6 @@ def sample_video(path: Path, count: int) -> list[np.ndarray]:
 
 
 def read_video(path: Path) -> Frames:
-    import cv2
+    from edgefr.video import decode_video  # FFmpeg is slow to load, and photos and cameras do without it
 
-    # An absolute path, because FFmpeg takes "a:b.mp4" for an address.
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
-    try:
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # a phone's rotation tag; not every version's default
-        if capture.isOpened():  # by its header, before anything is decoded
-            width, height = (int(capture.get(side)) for side in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
-            if width > 0 and height > 0:
-                check_size(width, height, str(path))
-            # A browser's recording claims 1,000 frames a second, so its count says little without its rate.
-            count, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-            if count * FOLDER_FPS / max(rate, FOLDER_FPS) > MAX_FRAMES:
-                raise InputError(f"{path} is longer than the limit of {MAX_FRAMES:,} frames")
-        received, frame = capture.read()
-        if not received:
-            raise InputError(f"{path} is not a video that can be read: it is empty, damaged or of another kind")
-        while received:
-            yield frame, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            received, frame = capture.read()
-    finally:
-        capture.release()
+    yield from decode_video(path, MAX_FRAMES)

@@ -17,11 +17,13 @@ import pytest
 
 import edgefr
 import toys
+import videos
 from edgefr.evaluate.pad_lists import read_presentations
 from edgefr.evaluate.pair_lists import read_pairs, read_photos
 from edgefr.images import encode_image, load_image
 from edgefr.models.pack import load_pack
 from edgefr.reference import MAGIC
+from edgefr.sources import read_frames
 from passports import iso_19794, iso_39794
 
 CASES = int(os.environ.get("EDGEFR_FUZZ_CASES", 1500))
@@ -74,6 +76,18 @@ def fuzz(read, make, cases=CASES):
 def test_data_group_2(wrap):
     data = wrap(encode_image(toys.frame()[:16, :16], "JPEG"))
     fuzz(load_image, lambda seed: spoilt(data, seed))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "ts", "h264"])
+def test_videos(tmp_path, suffix):
+    path = videos.write(tmp_path / f"v.{suffix}", [frame[:32, :32] for frame in toys.frames(4)])
+    data = path.read_bytes()
+
+    def read(content):
+        path.write_bytes(content)
+        list(read_frames(path))
+
+    fuzz(read, lambda seed: spoilt(data, seed), CASES // 5)
 
 
 def test_references(toy):

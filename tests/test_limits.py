@@ -5,9 +5,13 @@ import subprocess
 import sys
 import zlib
 
+import numpy as np
+import pillow_heif
 import pytest
+from PIL import Image
 
 import toys
+import videos
 from edgefr import images, sources, transaction
 from edgefr.errors import InputError
 from edgefr.evaluate import tables
@@ -83,3 +87,35 @@ def test_a_recording_whose_clock_stands_still_ends_too(toy, monkeypatch):
     open_one = toy.transaction(toys.frame())
     steps = [open_one.push(item, 0) for item in toys.frames(5, centres=[])]
     assert [step.decision and step.decision.outcome for step in steps] == [None] * 4 + ["retry"]
+
+
+_SHORT_OF_MEMORY = """
+import re, resource, sys, edgefr.video, pillow_heif, PIL.Image
+from edgefr import InputError
+from edgefr.sources import read_frames
+PIL.Image.init()
+loaded = int(re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+resource.setrlimit(resource.RLIMIT_DATA, (loaded + int(sys.argv[2]) * 2**20,) * 2)
+try:
+    print(next(read_frames(sys.argv[1]))[0].shape)
+except InputError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "jp2", "avif", "heic", "mp4", "h264"])
+def test_a_good_file_is_not_called_damaged_when_memory_runs_out(tmp_path, suffix):
+    path, picture = tmp_path / f"large.{suffix}", Image.new("RGB", (2400, 2400), "tan")
+    if suffix in ("mp4", "h264"):
+        videos.write(path, [np.asarray(picture)] * 2)
+    elif suffix == "heic":
+        pillow_heif.from_pillow(picture).save(path, enc_params={"preset": "ultrafast"})
+    else:
+        options = {"jpg": {"progressive": True}, "avif": {"speed": 10}, "tif": {"compression": "tiff_lzw"}}
+        picture.save(path, **options.get(suffix, {}))
+    answers = [
+        subprocess.run([sys.executable, "-c", _SHORT_OF_MEMORY, path, spare], capture_output=True, text=True).stdout
+        for spare in ("10", "30", "60", "4000")
+    ]
+    refusal, shape = f"there is not enough memory to decode {path}\n", "(2400, 2400, 3)\n"
+    assert (answers[0], answers[-1]) == (refusal, shape) and set(answers) == {refusal, shape}
