@@ -1,4 +1,4 @@
-"""A live source: a camera index, `csi[:N]` on a Jetson, an RTSP address or a GStreamer pipeline."""
+"""A live source: a camera index or device, `csi[:N]` on a Jetson, an RTSP address or a GStreamer pipeline."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ import numpy as np
 
 from edgefr.addresses import source_name
 from edgefr.errors import CameraError, InputError
-from edgefr.images import digest, is_flat
+from edgefr.files import PathLike
+from edgefr.monitor import StreamMonitor
 
 _RETRY_SECONDS = 0.5
 _FRESH_SECONDS = 0.5  # an older frame may show the traveller before
@@ -32,12 +33,27 @@ def csi_pipeline(sensor: int) -> str:
 
 
 def is_live(name: str) -> bool:
-    return bool(re.match(r"(?i)(rtsps?|https?)://|csi(:[0-9])?$|(/dev/video)?[0-9]{1,3}$", name)) or "!" in name.split()
+    # A stable name under /dev/v4l is a camera's even while it is unplugged, and its link is gone.
+    named = re.match(r"(?i)(rtsps?|https?)://|csi(:[0-9])?$|[0-9]{1,3}$|/dev/v4l/by-(id|path)/.", name)
+    return bool(named) or "!" in name.split() or _device_index(name) is not None
+
+
+def _device_index(name: str) -> int | None:
+    """Returns N if `name` is /dev/videoN, or a link that now leads there."""
+    try:
+        device = re.fullmatch(r"/dev/video([0-9]{1,3})", os.path.realpath(name))
+    except (OSError, ValueError):
+        return None
+    return int(device[1]) if device else None
 
 
 def _open(source: int | str, timeout: float) -> cv2.VideoCapture:
     if isinstance(source, int):
         return cv2.VideoCapture(source)
+    if "://" not in source and "!" not in source.split():
+        # The link is followed at every reconnection: a camera that is plugged in again may get another number.
+        index = _device_index(source)
+        return cv2.VideoCapture() if index is None else cv2.VideoCapture(index)
     # Both libraries print addresses, credentials and all, when a stream fails.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     getattr(cv2.utils, "logging", cv2).setLogLevel(0)
@@ -62,7 +78,7 @@ class _Reader(threading.Thread):
         self.arrived = -math.inf
         self.fault: str | None = None  # why there is no newest frame
         self.breaks = 0  # how often a run of frames has ended in a fault
-        self._picture, self._picture_since = b"", 0.0
+        self._monitor = StreamMonitor(memory=1)  # loops are left to the transaction
         self.capture = _open(source, timeout)
 
     def _next(self) -> np.ndarray:
@@ -71,9 +87,9 @@ class _Reader(threading.Thread):
         now = time.monotonic()
         if not received or now - asked > self._timeout:  # FFmpeg answers a time-out with what it had held back
             raise CameraError("stopped giving frames")
-        if (picture := digest(frame)) != self._picture or is_flat(frame):
-            self._picture, self._picture_since = picture, now
-        elif now - self._picture_since > self._timeout:
+        # Only exact copies call for a reconnection. Under a ticking clock the link works, and the scene may be empty.
+        self._monitor.is_new(frame, now)
+        if self._monitor.identical_seconds > self._timeout:
             raise CameraError("repeats one frozen picture")
         return frame
 
@@ -106,17 +122,18 @@ class _Reader(threading.Thread):
 class Camera:
     """Iterating gives the newest frame each time, however slow the consumer is, and never one twice."""
 
-    def __init__(self, source: int | str = 0, timeout: float = 3.0) -> None:
+    def __init__(self, source: int | PathLike = 0, timeout: float = 3.0) -> None:
         """A camera that drops, or gives nothing new for `timeout` seconds, raises `CameraError` and reconnects."""
+        source = source if isinstance(source, int) else str(source)
         self.name = f"camera {source_name(source)}"
         if not is_live(str(source)):
-            raise InputError(f"{source_name(source)} is not a camera index, a stream or a GStreamer pipeline")
+            raise InputError(f"{source_name(source)} is not a camera index or device, a stream or a GStreamer pipeline")
         if not 0 < timeout <= 600:
             raise InputError(f"expected a timeout over 0 and up to 600 seconds, got {timeout!r}")
         if preset := re.fullmatch(r"(?i)csi(?::([0-9]))?", str(source)):
             source = csi_pipeline(int(preset[1] or 0))
-        elif index := re.fullmatch(r"(?:/dev/video)?([0-9]+)", str(source)):
-            source = int(index[1])
+        elif re.fullmatch(r"[0-9]+", str(source)):
+            source = int(source)
         self._timeout, self._reader = timeout, _Reader(source, timeout)
         if not self._reader.capture.isOpened():
             raise CameraError(f"cannot open {self.name}")

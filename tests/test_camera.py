@@ -145,3 +145,29 @@ def test_a_stalled_device_gives_no_old_frame(monkeypatch):
         with pytest.raises(edgefr.CameraError, match="no frame"):
             camera.read()
     assert sensor.released
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the device names are Linux's")
+def test_a_link_to_a_device_is_a_camera_and_is_followed_again_on_reconnecting(monkeypatch, tmp_path):
+    opened = []
+
+    def capture(index):
+        opened.append((index, sensor := Sensor()))
+        sensor.frames.release(1)
+        sensor.isOpened = lambda: not sensor.released
+        return sensor
+
+    monkeypatch.setattr(cv2, "VideoCapture", capture)
+    (link := tmp_path / "usb-Gate_Camera-video-index0").symlink_to("/dev/video907")
+    (replugged := tmp_path / "replugged").symlink_to("/dev/video909")
+    with edgefr.Camera(link) as camera:
+        assert number_of(camera.read()) == 1
+        replugged.replace(link)
+        eventually(lambda: len(opened) > 1)
+    assert [index for index, _ in opened[:2]] == [907, 909]
+
+
+@pytest.mark.parametrize("folder", ["by-id", "by-path"])
+def test_an_unplugged_camera_is_a_camera_fault(toy, folder):
+    decision = toy.verify(toys.frame(), f"/dev/v4l/{folder}/no-such-camera")
+    assert decision.reasons == ("camera_fault",) and "cannot open" in decision.error

@@ -1,0 +1,120 @@
+"""Tells the frames of a stream that are new evidence from those that repeat an earlier picture."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from functools import lru_cache
+
+import numpy as np
+import xxhash
+
+_ROWS, _COLUMNS = 72, 96  # of the pixels that are sampled, whatever the frame's size
+_OVERLAY_ROWS = 18  # of them: clocks and captions may cover a quarter of the frame's height
+_FEATURE_LEVELS = 12  # between neighbouring samples, which a covered lens does not reach
+_NOISY_SHARE = 0.15  # of the pixels, that sensor noise changes at least
+_NOISY_FRAMES = 8  # in a row. A keyframe changes as many pixels, but only once
+_CUT_LEVELS, _CUT_SHARE = 40, 0.02  # a change that no compression makes
+_EDGE_LEVELS = 8  # the least slope that shows a movement
+_REGIONS = 3  # along each side, that are tested for movement
+_REGION_OF_SAMPLE = (
+    np.arange(_REGIONS**2).reshape(_REGIONS, -1).repeat(_ROWS // _REGIONS, 0).repeat(_COLUMNS // _REGIONS, 1)
+)
+_MOVED = 4.5  # standard deviations above chance
+
+
+class StreamMonitor:
+    """Says of each frame of one stream whether it is new evidence, and for how long there has been none.
+
+    A frame is new if, outside the rows where an overlay may tick, it has a sensor's noise or something in it has
+    moved. Compressing a frozen picture again changes its pixels too, but in bursts and in no common direction.
+    A featureless picture, as from a covered lens, may repeat itself on a working camera, and is never frozen.
+
+    Attributes:
+        frozen_seconds: The time since the last new frame. An empty scene whose noise an encoder has removed counts
+            as frozen, so this shows a fault only while a face is in view.
+        identical_seconds: The time for which every frame has been an exact copy of an earlier one.
+        repeating: Whether the last frame was a repeat, and not a featureless one.
+        new_frames: How many frames were new.
+    """
+
+    def __init__(self, memory: int = 50_000) -> None:
+        """`memory` is the number of pictures that are remembered, and so the longest loop that is found."""
+        self.frozen_seconds = self.identical_seconds = 0.0
+        self.repeating, self.new_frames = False, 0
+        self._memory = memory
+        self._digests: OrderedDict[int, None] = OrderedDict()
+        self._previous = self._evidence = np.empty(0, np.int16)  # samples of the last frame, and of the last new one
+        self._noisy_frames = _NOISY_FRAMES
+        self._new_at = self._different_at = 0.0
+
+    def is_new(self, frame: np.ndarray, seconds: float) -> bool:
+        """Takes the stream's next frame, a contiguous BGR array, and its time."""
+        colours = frame.reshape(-1, 3).take(_grid(*frame.shape[:2]), axis=0)
+        digest, sample = xxhash.xxh3_64_intdigest(colours.data), colours[..., 1].astype(np.int16)
+        different = digest not in self._digests
+        new = different and self._has_changed(frame, sample)
+        if different:
+            self._digests[digest], self._previous = None, sample
+            if len(self._digests) > self._memory:
+                self._digests.popitem(last=False)
+        if new:
+            self._evidence, self.new_frames = sample, self.new_frames + 1
+        self.repeating = not new and _has_features(sample)
+        if not self.repeating:
+            self._new_at = seconds
+        if different or not self.repeating:
+            self._different_at = seconds
+        self.frozen_seconds, self.identical_seconds = seconds - self._new_at, seconds - self._different_at
+        return new
+
+    def _has_changed(self, frame: np.ndarray, sample: np.ndarray) -> bool:
+        if not self.new_frames:
+            return True
+        changed = np.sort((sample != self._previous).sum(axis=1))[:-_OVERLAY_ROWS]
+        self._noisy_frames = self._noisy_frames + 1 if changed.mean() > _NOISY_SHARE * _COLUMNS else 0
+        if self._noisy_frames >= _NOISY_FRAMES:
+            return True
+        # Against the last new frame, so that a slow movement adds up.
+        change = sample - self._evidence
+        size = np.abs(change)
+        overlay = np.argsort(size.max(axis=1))[-_OVERLAY_ROWS:]
+        change[overlay] = size[overlay] = 0
+        return np.count_nonzero(size > _CUT_LEVELS) > _CUT_SHARE * size.size or _has_moved(frame, change)
+
+
+def _slope_step(height: int, width: int) -> int:
+    """Returns how many pixels to each side a slope is measured over. A larger frame has softer edges."""
+    return max(1, min(height, width) // 240)
+
+
+@lru_cache(maxsize=8)
+def _grid(height: int, width: int) -> np.ndarray:
+    """Returns the flat indices of the sampled pixels, which leave room for a slope at the frame's edges."""
+    margin = _slope_step(height, width)
+    rows = np.linspace(margin, height - 1 - margin, _ROWS, dtype=np.intp)
+    return rows[:, None] * width + np.linspace(margin, width - 1 - margin, _COLUMNS, dtype=np.intp)
+
+
+def _has_features(sample: np.ndarray) -> bool:
+    """Tests for contrast in more rows than an overlay has."""
+    return bool(np.count_nonzero(np.abs(np.diff(sample)).max(axis=1) > _FEATURE_LEVELS) > _OVERLAY_ROWS)
+
+
+def _has_moved(frame: np.ndarray, change: np.ndarray) -> bool:
+    """Tests whether the edges of any region have shifted one way.
+
+    A shift changes each pixel in proportion to the picture's slope there, so the two signs agree throughout the
+    region, or differ throughout. Under noise they agree as often as not.
+    """
+    height, width = frame.shape[:2]
+    changed = np.flatnonzero(change != 0)
+    brighter, regions = change.take(changed) > 0, _REGION_OF_SAMPLE.take(changed)
+    levels, greens = frame.reshape(-1), 3 * _grid(height, width).take(changed) + 1
+    for stride in (3 * _slope_step(height, width), 3 * _slope_step(height, width) * width):  # to the right, and down
+        slope = levels.take(greens + stride).astype(np.int16) - levels.take(greens - stride)
+        edges = np.flatnonzero(np.abs(slope) > _EDGE_LEVELS)
+        ballots = 2 * regions.take(edges) + ((slope > 0) == brighter).take(edges)
+        differ, agree = np.bincount(ballots, minlength=2 * _REGIONS**2).reshape(-1, 2).T
+        if ((agree - differ) ** 2 > _MOVED**2 * (agree + differ)).any():
+            return True
+    return False
