@@ -124,7 +124,10 @@ def _open(data: bytes) -> Image.Image:
     if _HEIC.match(data):
         from pillow_heif import HeifImageFile
 
-        return HeifImageFile(io.BytesIO(data))  # which turns the picture by itself, and resets its EXIF orientation
+        try:
+            return HeifImageFile(io.BytesIO(data))  # which turns the picture by itself, and resets its EXIF orientation
+        except SyntaxError as error:
+            raise ValueError(f"its HEIC header cannot be read: {error}") from error
     return Image.open(io.BytesIO(data), formats=_FORMATS)
 
 

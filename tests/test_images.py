@@ -118,7 +118,7 @@ def declaring(side):
         (b"%PDF-1.7", "PDF"),
         (b"\0\0\0\x18ftypmp42" + bytes(99), "video"),
         (base64.b64encode(encoded(PICTURE, "JPEG")), "base64"),
-        (b"\0\0\0\x18ftypheic" + bytes(99), "damaged"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "damaged.*HEIC"),
         (heic(PICTURE)[:-500], "truncated"),
         (heic_declaring(12_000), "limit"),
         (encoded(PICTURE, "JPEG")[:2000], "truncated"),
