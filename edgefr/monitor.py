@@ -13,20 +13,20 @@ _OVERLAY_ROWS = 18  # of them: clocks and captions may cover a quarter of the fr
 _FEATURE_LEVELS = 12  # between neighbouring samples, which a covered lens does not reach
 _NOISY_SHARE = 0.15  # of the pixels, that sensor noise changes at least
 _NOISY_FRAMES = 8  # in a row. A keyframe changes as many pixels, but only once
-_CUT_LEVELS, _CUT_SHARE = 40, 0.02  # a change that no compression makes
+_LARGE_LEVELS, _LARGE_SHARE = 12, 0.4  # new content has this share of large changes, and compression far less
 _EDGE_LEVELS = 8  # the least slope that shows a movement
 _REGIONS = 3  # along each side, that are tested for movement
 _REGION_OF_SAMPLE = (
     np.arange(_REGIONS**2).reshape(_REGIONS, -1).repeat(_ROWS // _REGIONS, 0).repeat(_COLUMNS // _REGIONS, 1)
 )
-_MOVED = 4.5  # standard deviations above chance
+_MOVED = 5  # standard deviations above chance
 
 
 class StreamMonitor:
     """Says of each frame of one stream whether it is new evidence, and for how long there has been none.
 
-    A frame is new if, outside the rows where an overlay may tick, it has a sensor's noise or something in it has
-    moved. Compressing a frozen picture again changes its pixels too, but in bursts and in no common direction.
+    A frame is new if, outside the rows where an overlay may tick, it has a sensor's noise, new content or
+    movement. Compressing a frozen picture again changes it too, but little, in bursts and in no common direction.
     A featureless picture, as from a covered lens, may repeat itself on a working camera, and is never frozen.
 
     Attributes:
@@ -43,7 +43,8 @@ class StreamMonitor:
         self.repeating, self.new_frames = False, 0
         self._memory = memory
         self._digests: OrderedDict[int, None] = OrderedDict()
-        self._previous = self._evidence = np.empty(0, np.int16)  # samples of the last frame, and of the last new one
+        self._previous = np.empty(0, np.int16)  # the last frame's green samples
+        self._evidence = np.empty(0, np.int16)  # the last new frame's samples, in colour
         self._noisy_frames = _NOISY_FRAMES
         self._new_at = self._different_at = 0.0
 
@@ -52,13 +53,13 @@ class StreamMonitor:
         colours = frame.reshape(-1, 3).take(_grid(*frame.shape[:2]), axis=0)
         digest, sample = xxhash.xxh3_64_intdigest(colours.data), colours[..., 1].astype(np.int16)
         different = digest not in self._digests
-        new = different and self._has_changed(frame, sample)
+        new = different and self._has_changed(frame, colours, sample)
         if different:
             self._digests[digest], self._previous = None, sample
             if len(self._digests) > self._memory:
                 self._digests.popitem(last=False)
         if new:
-            self._evidence, self.new_frames = sample, self.new_frames + 1
+            self._evidence, self.new_frames = colours.astype(np.int16), self.new_frames + 1
         self.repeating = not new and _has_features(sample)
         if not self.repeating:
             self._new_at = seconds
@@ -67,7 +68,7 @@ class StreamMonitor:
         self.frozen_seconds, self.identical_seconds = seconds - self._new_at, seconds - self._different_at
         return new
 
-    def _has_changed(self, frame: np.ndarray, sample: np.ndarray) -> bool:
+    def _has_changed(self, frame: np.ndarray, colours: np.ndarray, sample: np.ndarray) -> bool:
         if not self.new_frames:
             return True
         changed = np.sort((sample != self._previous).sum(axis=1))[:-_OVERLAY_ROWS]
@@ -75,11 +76,14 @@ class StreamMonitor:
         if self._noisy_frames >= _NOISY_FRAMES:
             return True
         # Against the last new frame, so that a slow movement adds up.
-        change = sample - self._evidence
-        size = np.abs(change)
+        change = colours - self._evidence
+        size = np.abs(change).reshape(_ROWS, -1)
         overlay = np.argsort(size.max(axis=1))[-_OVERLAY_ROWS:]
         change[overlay] = size[overlay] = 0
-        return np.count_nonzero(size > _CUT_LEVELS) > _CUT_SHARE * size.size or _has_moved(frame, change)
+        if np.count_nonzero(size > _LARGE_LEVELS) > _LARGE_SHARE * np.count_nonzero(size > 0) + _COLUMNS // 8:
+            self._noisy_frames = _NOISY_FRAMES  # new content starts as a new stream does
+            return True
+        return _has_moved(frame, change[..., 1])
 
 
 def _slope_step(height: int, width: int) -> int:

@@ -88,6 +88,11 @@ def test_a_covered_lens_is_not_frozen(compressed, brightest):
     assert longest == monitor.identical_seconds == 0 and not monitor.repeating
 
 
+@pytest.mark.parametrize("before", [{"centres": []}, {"person": 2}, {"attack": True}, {"centres": [(160, 240)]}])
+def test_a_face_that_appears_on_an_unchanged_background_is_no_overlay(before):
+    assert watch([toys.frame(seed=1, **before), *toys.frames(4)])[0].new_frames == 5
+
+
 def test_a_change_of_scene_ends_a_freeze_at_once():
     for scene in (np.zeros_like(PICTURE), toys.frame(), PICTURE // 2):
         monitor, _ = watch(clocked([PICTURE] * 10))
