@@ -101,6 +101,8 @@ class CUDAGraph:
 
     def replay(self):
         runtime.graphLaunch(self.handle, _current_stream().cuda_stream)
+        if _this_thread.stream is None:  # the operators that follow there do not wait for anything
+            streams.drain(0)
 
     def __del__(self):
         if self.handle and not sys.is_finalizing():
@@ -160,4 +162,6 @@ def install() -> None:
     cuda.stream, cuda.current_stream = _use_stream, _current_stream
     cuda.CUDAGraph, cuda.graph = CUDAGraph, _capture_graph
     torch.as_tensor = _with_the_cpu_for_cuda(_as_tensor)
+    torch.tensor = _with_the_cpu_for_cuda(torch.tensor)
+    torch.compile = lambda function, **options: function  # on a GPU it writes Triton kernels
     torch.Tensor.to = _with_the_cpu_for_cuda(torch.Tensor.to)

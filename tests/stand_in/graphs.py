@@ -69,7 +69,7 @@ class Graph:
 
     def replay_order(self) -> list[Node]:
         """An order that keeps every dependency but interleaves branches, later ones first, to expose a missing one."""
-        return sorted(self.nodes[::-1], key=lambda node: node.depth)
+        return sorted(self.nodes, key=lambda node: -node.depth)[::-1]
 
     def destroy(self) -> None:
         """Lets go of whatever the nodes' work holds. Their names and counts stay readable."""

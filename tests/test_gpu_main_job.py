@@ -1,0 +1,47 @@
+"""`edgefr verify --device cuda` gives an accept, an explained refer and an explained reject on each GPU backend."""
+
+import cv2
+import pytest
+
+import toys
+from edgefr.backends.choose import backend_problem
+
+pytestmark = pytest.mark.gpu
+
+CASES = [("0004_live.avi", "accept", None), ("0004_print.avi", "refer", "attack"), ("0006_live.avi", "reject", "match")]
+
+
+@pytest.fixture(scope="module")
+def toy_clips(tmp_path_factory):
+    """Toy faces, under the names of the public clips."""
+    folder = tmp_path_factory.mktemp("clips")
+    cv2.imwrite(str(folder / "0004_reference.jpg"), toys.frame())
+    for name, look in (("0004_live", {}), ("0004_print", {"attack": True}), ("0006_live", {"person": 2})):
+        toys.write_video(folder / f"{name}.avi", toys.frames(30, **look))
+    return folder
+
+
+@pytest.fixture(params=["toy", "standard"])
+def site(request, monkeypatch):
+    """A folder of clips, and the options that name the pack for them."""
+    if request.param == "toy":
+        monkeypatch.setattr("edgefr.probe.probe_frame", toys.frame)  # the toy detector finds no real face
+        return request.getfixturevalue("toy_clips"), ["--pack", request.getfixturevalue("toy_pack")]
+    return request.getfixturevalue("data") / "clips", ["--models", request.getfixturevalue("models")]
+
+
+@pytest.mark.parametrize(("clip", "outcome", "explained"), CASES)
+@pytest.mark.parametrize("backend", ["tensorrt", "tensorrt-rtx", "torch", "onnxruntime"])
+def test_the_three_verdicts(cli, site, backend, clip, outcome, explained, request):
+    if problem := backend_problem("cuda", backend):
+        pytest.skip(problem)
+    counters = request.getfixturevalue("stand_in") if request.config.option.simulate else None
+    clips, pack = site
+    options = [*pack, "--device", "cuda", "--backend", backend, "--json"]
+    status, decision, err = cli("verify", clips / "0004_reference.jpg", clips / clip, *options)
+    assert status == (0 if outcome == "accept" else 1), err
+    assert decision["outcome"] == outcome and decision["backend"].startswith(f"{backend} (cuda")
+    assert (decision["explanation"] or {}).get("kind") == explained
+    if counters and explained:  # the masked copies were made by the fused kernel, after the last frame
+        last = counters.launches[-1]
+        assert (last.name, last.grid[1]) == ("mask_bands", 1 + len(decision["explanation"]["bands"]))
