@@ -45,7 +45,8 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     parser.add_argument("--backend", action="append", help="may be repeated; default: every one that is installed")
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows whose name holds this")
     parser.add_argument("--memory", action="store_true", help="also run each side alone, for its peak memory")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also add each row here, as a line of JSON")
+    parser.add_argument("--repeats", type=int, default=100, help="of a GPU kernel in one graph; default: 100")
     parser.add_argument("--alone", nargs=3, help=argparse.SUPPRESS)  # a benchmark, a row and a side
     args = parser.parse_args()
     if unknown := set(args.names) - set(NAMES):
@@ -56,7 +57,7 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item not in ON_REQUEST)]
     if not (usable := tuple(item for item in wanted if not backend_problem(*item))):
         parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
-    return args, Setup(args.seconds, args.source, usable)
+    return args, Setup(args.seconds, args.source, usable, args.repeats)
 
 
 def items(name: str, setup: Setup) -> Iterator[Case | Row]:
@@ -93,12 +94,11 @@ def report(args: argparse.Namespace, setup: Setup) -> None:
         machine["gpu"] = gpu_identity()
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
     print(f"No GPU rows: {problem}\n" if problem else "", HEADER, sep="\n")
-    done = []
     for item in rows(args, setup):
-        done.append(dataclasses.asdict(item))
         print(line(item), flush=True)
-    if args.json:
-        args.json.write_text(json.dumps({"machine": machine, "rows": done}, indent=1))
+        if args.json:
+            with args.json.open("a") as file:  # at once, so that a run which is cut short keeps its rows
+                print(json.dumps({"machine": machine, "row": dataclasses.asdict(item)}), file=file)
 
 
 options, inputs = arguments()

@@ -35,6 +35,7 @@ class Setup:
     seconds: float  # for each side of each row
     source: str | None  # of frames; the demo's simulated camera if none
     backends: tuple[Backend, ...]  # the first one also serves the command line and HTTP
+    repeats: int = 100  # of a GPU kernel in one graph, so that the graph's launch is not what is timed
     resources: ExitStack = field(default_factory=ExitStack)
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -24,7 +25,9 @@ from edgefr.ops.bands import Bands
 def exported(folder: Path, kind: str) -> Path:
     """By another process, so that torch is no part of this one's memory."""
     if not (folder / kind).exists():
-        subprocess.run([sys.executable, "-m", "bench.torch_peers", kind, folder / kind], check=True)
+        with tempfile.TemporaryDirectory(dir=folder) as unfinished:  # an export that is cut short is never used
+            subprocess.run([sys.executable, "-m", "bench.torch_peers", kind, Path(unfinished, kind)], check=True)
+            Path(unfinished, kind).rename(folder / kind)
     return folder / kind
 
 
@@ -33,12 +36,30 @@ def _session(folder: Path):
     return peers.stock_session(str(folder / "model.onnx"), peers.ORT)
 
 
+def _planes(crop: np.ndarray) -> np.ndarray:
+    return cv2.dnn.blobFromImage(crop, 1 / 127.5, mean=(127.5,) * 3, swapRB=True)
+
+
 def _in_ort(setup: Setup, width: float) -> Call:
     session = _session(exported(setup.folder, "ir100"))
 
     def embed(crop: np.ndarray) -> np.ndarray:
-        planes = cv2.dnn.blobFromImage(crop, 1 / 127.5, mean=(127.5,) * 3, swapRB=True)
-        values = session.run(None, {"input": planes})[0][0]
+        values = session.run(None, {"input": _planes(crop)})[0][0]
+        return values / np.linalg.norm(values)
+
+    return partial(peers.papers_loop, embed, *pair(setup), width)
+
+
+def _eager(setup: Setup, width: float) -> Call:
+    import torch
+
+    from bench.torch_peers import random_network
+
+    network = random_network("ir100").to("cuda")
+
+    def embed(crop: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            values = network(torch.from_numpy(_planes(crop)).to("cuda"))[0].cpu().numpy()
         return values / np.linalg.norm(values)
 
     return partial(peers.papers_loop, embed, *pair(setup), width)
@@ -60,7 +81,7 @@ def _compiled(setup: Setup, width: float) -> Call:
     return graphed(scores)
 
 
-def _case(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Case:
+def _cases(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Iterator[Case]:
     def ours() -> Call:
         return explaining(
             setup.verifier(backend, embedder=exported(setup.folder, "ir100")), pair(setup), width, enrolled
@@ -71,13 +92,17 @@ def _case(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Case:
         return floors.network(model) * len(Bands(width).ranges(112)) * (1 if enrolled else 2)
 
     work = f"Explain, IR-100, width {width}, {'enrolled' if enrolled else 'two crops'}, Python{title(backend)}"
-    if backend[0] == "cuda":
-        peer = {"batched cuFFT and a compiled fp16 network, in one graph": partial(_compiled, setup, width)}
-        return Case(work, ours, peer, partial(same, tolerance=0.01))
-    return Case(work, ours, {"the paper's loop, ORT": partial(_in_ort, setup, width)}, same, floor)
+    if backend[0] == "cpu":
+        yield Case(work, ours, {"the paper's loop, ORT": partial(_in_ort, setup, width)}, same, floor)
+        return
+    close = partial(same, tolerance=0.01)
+    yield Case(work, ours, {"the paper's loop, eager fp32": partial(_eager, setup, width)}, close)
+    compiled = {"batched cuFFT and a compiled fp16 network, in one graph": partial(_compiled, setup, width)}
+    yield Case(f"{work}, beside the strongest alternative", ours, compiled, close)
 
 
 def run(setup: Setup) -> Iterator[Case]:
-    for backend in setup.backends:
-        if find_spec("timm"):
-            yield from (_case(setup, backend, *row) for row in ((8, False), (8, True), (1, True)))
+    if find_spec("timm"):
+        for width, enrolled in ((8, False), (8, True), (1, True)):
+            for backend in setup.backends:
+                yield from _cases(setup, backend, width, enrolled)

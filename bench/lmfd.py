@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -36,6 +37,11 @@ def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
     return call
 
 
+def _same_logit(ours: np.ndarray, theirs: float, half: bool) -> bool:
+    """Random weights give a logit of about 40, where neighbouring values of float16 are 0.03 apart."""
+    return math.isclose(ours.item(), theirs, abs_tol=0.02, rel_tol=0.01 if half else 0)
+
+
 def run(setup: Setup) -> Iterator[Case]:
     for backend in setup.backends:
         yield Case(f"`lmfd-edge`, Python{title(backend)}", partial(_scoring, setup, backend, False))
@@ -49,4 +55,4 @@ def run(setup: Setup) -> Iterator[Case]:
                 f"LMFD-PAD at the released size, Python{title(backend)}",
                 partial(_scoring, setup, backend, True),
             )
-            yield Case(work, ours, eager, lambda ours, theirs: abs(ours.item() - theirs) < 0.02)
+            yield Case(work, ours, eager, partial(_same_logit, half=backend[0] == "cuda"))

@@ -13,16 +13,14 @@ from edgefr.models.manifest import load_model
 from edgefr.ops.bands import Bands
 from edgefr.ops.filter_bank import FilterBank
 
-_REPEATS = 100  # in one graph, so that its launch is not what is timed
-
 
 def run(setup: Setup) -> Iterator[Row]:
     if "cuda" in setup.devices and not backend_problem("cuda", "torch"):
-        for width in (8, 4, 1):
-            yield _one_width(Bands(width), setup.seconds)
+        for width in (8, 1, 4):
+            yield _one_width(Bands(width), setup.seconds, setup.repeats)
 
 
-def _one_width(bands: Bands, seconds: float) -> Row:
+def _one_width(bands: Bands, seconds: float, repeats: int) -> Row:
     import torch
 
     from bench.torch_peers import batched_cufft
@@ -38,7 +36,7 @@ def _one_width(bands: Bands, seconds: float) -> Row:
 
         def graphed(work: Call) -> Call:
             def repeated() -> None:
-                for _ in range(_REPEATS):
+                for _ in range(repeats):
                     work()
 
             replay = backend.capture(repeated)
@@ -48,6 +46,6 @@ def _one_width(bands: Bands, seconds: float) -> Row:
         assert (ours - cufft()).abs().max().item() < 0.3 / 128, "not the same work"
         works = {"fused": bank.enqueue, "batched cuFFT under a CUDA graph": cufft, "fill": lambda: ours.fill_(1)}
         times = measure({name: graphed(work) for name, work in works.items()}, seconds)
-    micros = {name: values * 1000 / _REPEATS for name, values in times.items()}
+    micros = {name: values * 1000 / repeats for name, values in times.items()}
     fused, floor = micros.pop("fused"), float(np.median(micros.pop("fill")))
     return row(f"All bands of a pair, width {bands.width}", fused, micros, "µs", floor)

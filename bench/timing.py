@@ -69,6 +69,7 @@ def measure(calls: Mapping[str, Call], seconds: float, rounds: int = _ROUNDS) ->
                 continue
             time.sleep(0.05)  # for the last one's threads to stop spinning
             end = time.perf_counter() + seconds / rounds
+            samples[name].append(_once(call))
             while time.perf_counter() < end:
                 samples[name].append(_once(call))
     return {name: np.array(values) for name, values in samples.items()}
@@ -103,10 +104,12 @@ HEADER = (
 )
 
 
-def line(item: Row) -> str:
-    def number(value: float | None) -> str:
-        return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+def number(value: float | None) -> str:
+    """A cell of a table, to three figures."""
+    return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
+
+def line(item: Row) -> str:
     ratio = "" if item.peer_p50 is None else f"{item.peer_p50 / item.p50:.1f}×"
     work = item.work if item.unit == "ms" else f"{item.work} ({item.unit})"
     ours = [work, number(item.p50), number(item.p99), str(item.samples), number(item.memory)]

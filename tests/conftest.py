@@ -15,7 +15,7 @@ from edgefr.images import load_image
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
-pytest_plugins = ["stand_in.plugin"]
+pytest_plugins = ["stand_in.plugin", "strict_gpu"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
