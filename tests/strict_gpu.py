@@ -58,8 +58,11 @@ def pytest_runtest_makereport(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    """A whole file can be skipped too, before its tests and their marks are known."""
+    """A whole file can be skipped too. One without GPU tests may even need a package that the machine lacks."""
     report = yield
-    if collector.config.option.strict_gpu and report.skipped and "mark.gpu" in collector.path.read_text():
-        _fail(report)
+    if collector.config.option.strict_gpu and not report.passed and collector.path.is_file():
+        if "mark.gpu" not in collector.path.read_text():
+            report.outcome, report.longrepr = "skipped", (str(collector.path), 1, "it has no GPU tests")
+        elif report.skipped:
+            _fail(report)
     return report

@@ -61,10 +61,11 @@ def test_on_the_cpu():
 def test_a_skipped_gpu_test_fails_a_strict_run(tmp_path):
     (tmp_path / "test_one.py").write_text(SKIPPING)
     (tmp_path / "test_whole.py").write_text('import pytest\npytest.importorskip("absent")\n' + SKIPPING)
+    (tmp_path / "test_other.py").write_text("import absent")
     options = ["-p", "strict_gpu", "--strict-gpu", "--continue-on-collection-errors", "-rfE"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path])}
     command = [sys.executable, "-m", "stand_in", "pytest", *options]
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "not tested: the tensorrt-rtx backend" in result.stdout
     assert "FAILED test_one.py::test_on_a_gpu[tensorrt]" in result.stdout and "ERROR test_whole.py" in result.stdout
-    assert result.returncode == 1 and "1 failed, 1 skipped, 1 deselected" in result.stdout
+    assert result.returncode == 1 and "1 failed, 2 skipped, 1 deselected" in result.stdout

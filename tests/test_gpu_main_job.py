@@ -13,11 +13,13 @@ CASES = [("0004_live.avi", "accept", None), ("0004_print.avi", "refer", "attack"
 
 @pytest.fixture(scope="module")
 def toy_clips(tmp_path_factory):
-    """Toy faces, under the names of the public clips."""
+    """Toy faces, under the names of the public clips. They are folders of frames, as in `bench/gpu.sh`'s kit."""
     folder = tmp_path_factory.mktemp("clips")
     cv2.imwrite(str(folder / "0004_reference.jpg"), toys.frame())
     for name, look in (("0004_live", {}), ("0004_print", {"attack": True}), ("0006_live", {"person": 2})):
-        toys.write_video(folder / f"{name}.avi", toys.frames(30, **look))
+        (clip := folder / f"{name}.avi").mkdir()
+        for index, frame in enumerate(toys.frames(30, **look)):
+            cv2.imwrite(str(clip / f"{index:02d}.jpg"), frame)
     return folder
 
 
