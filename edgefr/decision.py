@@ -17,6 +17,9 @@ from edgefr.results import Analysis, Prompt, Result, TextEnum, Timings
 MIN_PASSING = 3  # frames that each pass both tests
 EARLIEST_ACCEPT = 5  # usable frames before an accept, unless the transaction ends first
 EARLIEST_FLAG = 12  # and before a flag: 0.4 s at 30 frames a second, in which a poor start can recover
+FRESH_SECONDS = 1.0  # the greatest age of the last frame that an accept rests on
+FRESH_FRAMES = 30  # and its greatest age in frames, for a source whose clock stands still
+STALLED_SECONDS = 3.0  # after this long with no frame at all, whoever the earlier ones showed may have left
 
 
 class Outcome(TextEnum):
@@ -90,9 +93,27 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Moment:
+    """A point in a transaction, by its clock and by its count of frames."""
+
+    seconds: float  # since the first frame
+    frames: int  # seen so far
+
+    def is_fresh_at(self, now: Moment) -> bool:
+        """Whether a frame of this moment still says who stands at the gate."""
+        return now.seconds - self.seconds <= FRESH_SECONDS and now.frames - self.frames <= FRESH_FRAMES
+
+    def continues(self, earlier: Moment) -> bool:
+        """Whether a face can be taken to have stayed since `earlier`. A slow camera's next frame gets more time."""
+        is_next = self.frames == earlier.frames + 1
+        return self.seconds - earlier.seconds <= STALLED_SECONDS if is_next else earlier.is_fresh_at(self)
+
+
+@dataclass(frozen=True)
 class Scored:
     match: float
     attack: float
+    moment: Moment
     analysis: Analysis
     scene: np.ndarray | None = None  # the whole frame, reduced, if evidence is kept
 
@@ -112,14 +133,15 @@ class Evidence:
     _crowded: deque[Scored] = field(
         default_factory=lambda: deque(maxlen=32)
     )  # the latest, of which one may be explained
+    _run_start: int = 0  # the index in `usable` since which the face has stayed in view
     _attacks: float = 0.0  # summed over `count`
     _embeddings: np.ndarray | float = 0.0  # summed over `usable`
 
-    def add(self, analysis: Analysis, scene: np.ndarray | None = None) -> None:
+    def add(self, analysis: Analysis, moment: Moment, scene: np.ndarray | None = None) -> None:
         quality, embedding, attack = analysis.quality, analysis.embedding, analysis.attack_score
         if quality is None or embedding is None or attack is None or quality.problems:
             return
-        frame = Scored(float(similarity(self.reference, embedding)), attack, analysis, scene)
+        frame = Scored(float(similarity(self.reference, embedding)), attack, moment, analysis, scene)
         self.count, self._attacks = self.count + 1, self._attacks + attack
         if quality.crowded:  # the followed "face" may be a hand, so it proves no change of person either
             self._crowded.append(frame)
@@ -127,6 +149,8 @@ class Evidence:
         if self.usable and not similarity(unit(np.asarray(self._embeddings)), embedding) >= self.limits.match:
             self.stranger = frame
             return
+        if self.usable and not moment.continues(self.usable[-1].moment):
+            self._run_start = len(self.usable)
         self.usable.append(frame)
         self._embeddings = self._embeddings + embedding
 
@@ -145,8 +169,12 @@ class Evidence:
         score = self.attack_score
         return score is not None and not score < self.limits.attack
 
-    def verdict(self, final: bool) -> Verdict | None:
-        """`None` while more frames are needed. With `final`, that means there were too few."""
+    def latest_run(self, now: Moment) -> list[Scored]:
+        """The usable frames since the face was last out of view. There are none once the last is stale."""
+        return self.usable[self._run_start :] if self.usable and self.usable[-1].moment.is_fresh_at(now) else []
+
+    def verdict(self, now: Moment, final: bool) -> Verdict | None:
+        """`None` while more frames are needed. With `final`, that means there were too few, or only stale ones."""
         limits, match = self.limits, self.match_score
         if self.stranger is not None:
             return Outcome.REFER, ("suspected_attack",) * self.attacked + ("change_of_person",)
@@ -154,16 +182,23 @@ class Evidence:
             return (Outcome.REFER, ("suspected_attack",)) if final or self.count >= EARLIEST_FLAG else None
         if match is None or len(self.usable) < (MIN_PASSING if final else EARLIEST_ACCEPT):
             return None
-        passing = sum(frame.match >= limits.match and frame.attack < limits.attack for frame in self.usable)
-        if match >= limits.match and passing >= MIN_PASSING:
-            return Outcome.ACCEPT, ()
+        if match >= limits.match:
+            return self._verdict_when_means_pass(now, final)
         if not final and len(self.usable) < EARLIEST_FLAG:
             return None
-        if match >= limits.match:
-            return Outcome.REFER, ("too_few_passing_frames",)
         if match >= limits.match - limits.refer_margin:
             return Outcome.REFER, ("close_to_threshold",)
         return Outcome.REJECT, ("different_person",)
+
+    def _verdict_when_means_pass(self, now: Moment, final: bool) -> Verdict | None:
+        """Earlier frames count in the means, but only the latest run can open the gate."""
+        limits, run = self.limits, self.latest_run(now)
+        if len(run) < (MIN_PASSING if final else EARLIEST_ACCEPT):
+            return None
+        passing = [frame for frame in run if frame.match >= limits.match and frame.attack < limits.attack]
+        if len(passing) >= MIN_PASSING and passing[-1].moment.is_fresh_at(now):
+            return (Outcome.ACCEPT, ()) if final or passing[-1].moment.frames == now.frames else None
+        return (Outcome.REFER, ("too_few_passing_frames",)) if final or len(run) >= EARLIEST_FLAG else None
 
     def typical(self) -> Scored | None:
         """The frame to explain: the one whose deciding score is nearest the mean."""

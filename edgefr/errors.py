@@ -18,6 +18,14 @@ class NoFaceError(InputError):
     """A picture in which no face was found."""
 
 
+class PoorPictureError(InputError):
+    """A picture whose face the models cannot judge. `problems` names each cause, such as "blurred"."""
+
+    def __init__(self, message: str = "", problems: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.problems = problems
+
+
 class ModelError(EdgefrError):
     """A model, manifest or pack that is missing, damaged or not calibrated."""
 

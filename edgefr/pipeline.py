@@ -151,12 +151,13 @@ class Pipeline:
             if face is None:
                 return Analysis(*self.labels, timings=dict(self._timings))
             (crop,), logits = self._embedder.crops(), [output for pad in self._pads for output in pad.outputs()]
+            embedding = unit(self._embedder.outputs()[0]) if embed else None
             return Analysis(
                 *self.labels,
                 face=face,
-                quality=quality.assess(face, crop, width, height),
+                quality=quality.assess(face, crop, embedding, frame, self.pack),
                 attack_score=float(sum(map(attack_scores, self.pack.pad, logits))) / len(logits),
-                embedding=unit(self._embedder.outputs()[0]) if embed else None,
+                embedding=embedding,
                 crop=crop,
                 pad_crops=tuple(crop for pad in self._pads for crop in pad.crops()),
                 timings=dict(self._timings),
@@ -171,6 +172,10 @@ class Pipeline:
 
     def align(self, photo: np.ndarray, name: str) -> np.ndarray:
         """The aligned crop of a photo's main face."""
+        return self.main_face(photo, name)[1]
+
+    def main_face(self, photo: np.ndarray, name: str) -> tuple[Face, np.ndarray]:
+        """A photo's main face, and its aligned crop."""
         height, width = photo.shape[:2]
         with self._turn():
             sampling.place(self._device, self._scene, photo)
@@ -180,7 +185,7 @@ class Pipeline:
             if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (width / 2, height / 2)):
                 raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
             self._run(face, (self._embedder.enqueue_crops,))
-            return self._embedder.crops()[0]
+            return face, self._embedder.crops()[0]
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""

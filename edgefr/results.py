@@ -48,9 +48,13 @@ class Prompt(TextEnum):
 
     LOOK_AT_CAMERA = "Look at the camera"
     MOVE_CLOSER = "Move closer"
+    STEP_BACK = "Step back"
     MOVE_TO_CENTRE = "Move to the centre"
     FACE_FORWARD = "Turn to face the camera"
     MORE_LIGHT = "Step into the light"
+    LESS_LIGHT = "Step out of the bright light"
+    HEAD_UPRIGHT = "Hold your head upright"
+    UNCOVER_FACE = "Uncover your face"
     HOLD_STILL = "Hold still"
     ONE_PERSON = "One person at a time"
     KEEP_LOOKING = "Keep looking at the camera"
@@ -80,7 +84,7 @@ class Quality(Result):
     turn: float  # the nose's sideways offset from the eyes and mouth, over the eye-to-mouth distance
     brightness: float  # mean grey level of the face
     sharpness: float  # the deviation of its second differences, over its own deviation
-    problems: tuple[str, ...]  # too_small, cut_off, dark, turned, blurred; empty for a usable frame
+    problems: tuple[str, ...]  # such as too_small or blurred; empty for a usable frame
     crowded: bool  # a second face of similar size is in the frame
 
 
@@ -115,7 +119,7 @@ class Comparison(Result):
 class PadResult(Result):
     """`threshold` and `attack` are `None` for a PAD model that has not been calibrated."""
 
-    attack_score: float  # the mean over the frames with a face
+    attack_score: float  # the mean over the frames with a face that PAD can judge
     threshold: float | None
     attack: bool | None
     frames: int

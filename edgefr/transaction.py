@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import re
 import threading
@@ -16,7 +15,7 @@ import numpy as np
 
 from edgefr.addresses import scrubbed
 from edgefr.conclusions import Conclusions
-from edgefr.decision import Decision, Evidence, Limits, Outcome, Scored
+from edgefr.decision import STALLED_SECONDS, Decision, Evidence, Limits, Moment, Outcome, Scored
 from edgefr.errors import DeviceError, InputError, ModelError
 from edgefr.explain.masking import check_explainable, explain_attack, explain_match
 from edgefr.explain.queue import Make
@@ -31,8 +30,8 @@ DEADLINE = 10.0
 MAX_DEADLINE = 600.0
 MAX_FRAMES = 50_000
 MAX_LABEL = 200
+MAX_TIMESTAMP = 1e12  # either side of 0: far past Unix time, and a difference of two still resolves a millisecond
 FROZEN_SECONDS = 2.0
-STALLED_SECONDS = 3.0
 _SCENE_SIDE = 480  # of a frame that is kept as evidence, at most
 EXPLAIN = ("flagged", "always", "never")
 
@@ -83,6 +82,7 @@ class Transaction:
         self._lock = threading.RLock()
         self._start: float | None = None
         self._seconds = self._last_new = 0.0  # both from the start
+        self._clock_read = 0.0  # the machine's time when the transaction's clock stood at `_seconds`
         self._seen = 0
         self._digests: set[bytes] = set()
         self._repeating = False
@@ -105,8 +105,10 @@ class Transaction:
 
         Once there is a decision, further frames are ignored.
         """
-        if timestamp is not None and not (isinstance(timestamp, float | numbers.Real) and math.isfinite(timestamp)):
-            raise InputError(f"expected a timestamp in seconds, got {timestamp!r}")
+        if timestamp is not None and not (
+            isinstance(timestamp, float | numbers.Real) and -MAX_TIMESTAMP <= timestamp <= MAX_TIMESTAMP
+        ):
+            raise InputError(f"expected a timestamp in seconds, within ±{MAX_TIMESTAMP:g}, got {timestamp!r}")
         with self._lock:
             earlier = self._latest
             if self.decision is None:
@@ -117,15 +119,18 @@ class Transaction:
             )
 
     def finish(self) -> Decision:
-        """Decides on the frames so far, as the deadline or the end of a source does."""
+        """Decides on the frames so far, as the deadline or the end of a source does. Stale ones cannot accept."""
         with self._lock:
             if self.decision is not None:
                 return self.decision
             if self._repeating and len(self._digests) == 1:
                 return self._frozen()
-            verdict = self._evidence.verdict(final=True)
+            now = self._now()
+            verdict = self._evidence.verdict(now, final=True)
             reasons = tuple(name for name, _ in self._problems.most_common())
-            if self._evidence.usable or not reasons:
+            if self._evidence.usable and not self._evidence.latest_run(now):
+                reasons = ("stale_frames", *reasons)
+            elif self._evidence.usable or not reasons:
                 reasons = ("too_few_frames", *reasons)
             return self._decide(*verdict or (Outcome.RETRY, reasons))
 
@@ -134,8 +139,13 @@ class Transaction:
         with self._lock:
             return self._decide(Outcome.ERROR, (reason,), scrubbed(message)) if self.decision is None else self.decision
 
+    def _now(self) -> Moment:
+        """The clock runs on after the latest frame, even where that frame came with a timestamp."""
+        return Moment(self._seconds + (time.monotonic() - self._clock_read), self._seen)
+
     def _take(self, frame: np.ndarray, timestamp: float | None) -> None:
-        now = time.monotonic() if timestamp is None else float(timestamp)
+        self._clock_read = time.monotonic()
+        now = self._clock_read if timestamp is None else float(timestamp)
         self._start = now if self._start is None else self._start
         silence, self._seconds = now - self._start - self._seconds, max(self._seconds, now - self._start)
         if self._seconds > self.deadline or self._seen >= MAX_FRAMES:
@@ -157,7 +167,9 @@ class Transaction:
             self.fail("device_fault", str(error))
             return
         self._note(self._latest, frame)
-        if verdict := self._evidence.verdict(final=False):
+        if timestamp is not None:  # a recording's result does not depend on how fast the machine is
+            self._clock_read = time.monotonic()
+        if verdict := self._evidence.verdict(self._now(), final=False):
             self._decide(*verdict)
 
     def _note(self, analysis: Analysis, frame: np.ndarray) -> None:
@@ -168,7 +180,8 @@ class Transaction:
             return
         self._anchor = analysis.face.centre
         self._problems.update(analysis.quality.problems + ("second_face",) * analysis.quality.crowded)
-        self._evidence.add(analysis, reduced(frame, _SCENE_SIDE).copy() if self._conclusions.keeps_evidence else None)
+        scene = reduced(frame, _SCENE_SIDE).copy() if self._conclusions.keeps_evidence else None
+        self._evidence.add(analysis, Moment(self._seconds, self._seen), scene)
 
     def _frozen(self) -> Decision:
         return self.fail("frozen_camera", "the camera repeats one identical frame")

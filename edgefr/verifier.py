@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,7 +19,7 @@ from edgefr.backends.choose import open_backend
 from edgefr.conclusions import Conclusions
 from edgefr.decision import Decision
 from edgefr.embed import similarity
-from edgefr.errors import CameraError, InputError, NoFaceError
+from edgefr.errors import CameraError, InputError, NoFaceError, PoorPictureError
 from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import Subject, explain_match, masked_embeddings
 from edgefr.explain.regions import find_regions
@@ -28,12 +29,24 @@ from edgefr.models.pack import load_pack
 from edgefr.ops.bands import Bands
 from edgefr.pipeline import Pipeline
 from edgefr.probe import check_agreement
+from edgefr.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
 from edgefr.reference import MAGIC, Reference
 from edgefr.results import Analysis, Comparison, PadResult
 from edgefr.sources import Source, is_still, read_frames
 from edgefr.transaction import DEADLINE, MAX_DEADLINE, Step, Transaction
 
 FaceLike = Reference | ImageLike  # a path or bytes may hold a photo or a saved reference
+
+
+@contextmanager
+def _named(role: str, face: FaceLike) -> Iterator[None]:
+    """Makes an error say which of a call's pictures it is about. One about a file has its path already."""
+    try:
+        yield
+    except InputError as error:
+        if not isinstance(face, str | os.PathLike):
+            error.args = (f"{role}: {error}",)
+        raise
 
 
 class Verifier:
@@ -78,13 +91,19 @@ class Verifier:
         self.close()
 
     def enroll(self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False) -> Reference:
-        """Without `keep_image`, the reference holds no picture and explains only the default bands."""
-        subject = self._subject(photo, aligned)
+        """Refuses a face so poor that it could match a stranger's, with a `PoorPictureError` that names the cause.
+
+        Without `keep_image`, the reference holds no picture and explains only the default bands.
+        """
+        subject, face_width = self._subject(photo, aligned)
         if isinstance(subject, Reference):
             reference = subject
         else:
             embedding = self.pipeline.embed([subject])[0, 0]
             reference = Reference(self.pack.embedder.manifest.sha256, len(subject), embedding, subject)
+        if problems := reference_problems(reference.crop, reference.embedding, self.pack, face_width):
+            cause = REFERENCE_CAUSES[problems[0]]
+            raise PoorPictureError(f"the face in {images.name_of(photo)} is {cause}: use a better photo", problems)
         if keep_image:
             return reference
         (masked,) = masked_embeddings(self.pipeline, [reference], Bands())
@@ -92,7 +111,11 @@ class Verifier:
 
     def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
         """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
-        score = float(similarity(*(self.enroll(face, aligned=aligned).embedding for face in (first, second))))
+        with _named("first picture", first):
+            one = self.enroll(first, aligned=aligned)
+        with _named("second picture", second):
+            other = self.enroll(second, aligned=aligned)
+        score = float(similarity(one.embedding, other.embedding))
         threshold = self.pack.match_threshold
         match = None if threshold is None else score >= threshold
         return Comparison(score, threshold, match, *self.pipeline.labels, fmr=self.pack.fmr(score))
@@ -111,11 +134,15 @@ class Verifier:
         """Each frequency band's influence on the match score. `band` is their width, in cycles.
 
         For the `where` most influential bands, it also maps where on the face they matter. In the `background`,
-        it gives way to other threads' frames, as a decision's explanation does.
+        it gives way to other threads' frames, as a decision's explanation does. It takes poor faces too.
         """
         bands = Bands(band, norm)
         pipeline = self.pipeline.yielding(threading.Event()) if background else self.pipeline
-        result = explain_match(pipeline, self._subject(reference, aligned), self._subject(probe, aligned), bands)
+        with _named("reference", reference):
+            enrolled, _ = self._subject(reference, aligned)
+        with _named("probe", probe):
+            presented, _ = self._subject(probe, aligned)
+        result = explain_match(pipeline, enrolled, presented, bands)
         return replace(result, regions=find_regions(self.pipeline, result, where)) if where else result
 
     def analyze(self, frame: ImageLike) -> Analysis:
@@ -123,20 +150,31 @@ class Verifier:
         return self.pipeline.analyze(images.load_image(frame))
 
     def pad(self, source: Source, *, seconds: float = DEADLINE) -> PadResult:
-        """The mean attack score of every frame with a face, of any quality. A live source stops after `seconds`."""
+        """The mean attack score of the frames with a face. A live source stops after `seconds`.
+
+        Poor frames count too, except those that PAD cannot judge: grey ones, and those with too little around the face.
+        """
         if not 0 < seconds <= MAX_DEADLINE:
             raise InputError(f"expected over 0 and up to {MAX_DEADLINE:g} seconds, got {seconds!r}")
         scores, count, still, end = [], 0, is_still(source), time.monotonic() + seconds
+        obstacles: set[str] = set()
         with closing(read_frames(source)) as frames:
             for frame, timestamp in frames:
                 count += 1
-                score = self.pipeline.analyze(frame, search=still, embed=False).attack_score
-                if score is not None:
-                    scores.append(score)
+                analysis = self.pipeline.analyze(frame, search=still, embed=False)
+                if analysis.quality is not None and analysis.attack_score is not None:
+                    if found := PAD_OBSTACLES.keys() & analysis.quality.problems:
+                        obstacles |= found
+                    else:
+                        scores.append(analysis.attack_score)
                 if timestamp is None and not time.monotonic() < end:
                     break
         if not scores:
-            raise NoFaceError(f"no face found in {images.name_of(source) if still else f'any of {count} frames'}")
+            name = images.name_of(source) if still else f"any of {count} frames"
+            if problems := tuple(sorted(obstacles)):
+                causes = "; ".join(PAD_OBSTACLES[problem] for problem in problems)
+                raise PoorPictureError(f"cannot judge {name}: {causes}", problems)
+            raise NoFaceError(f"no face found in {name}")
         mean, threshold = fmean(scores), self.pack.attack_threshold
         attack = None if threshold is None else mean >= threshold
         return PadResult(mean, threshold, attack, count, len(scores), *self.pipeline.labels)
@@ -153,7 +191,9 @@ class Verifier:
     ) -> Transaction:
         """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log."""
         bands = Bands(band, norm)
-        return Transaction(self.pipeline, self.conclusions, self.enroll(reference), deadline, explain, bands, label)
+        with _named("reference", reference):
+            enrolled = self.enroll(reference)
+        return Transaction(self.pipeline, self.conclusions, enrolled, deadline, explain, bands, label)
 
     def verify(
         self,
@@ -186,7 +226,8 @@ class Verifier:
                 transaction.fail("camera_fault", str(error))
         return transaction.finish()
 
-    def _subject(self, face: FaceLike, aligned: bool) -> Subject:
+    def _subject(self, face: FaceLike, aligned: bool) -> tuple[Subject, float]:
+        """A reference or an aligned crop, and the face's width in its photo: infinite where there is no photo."""
         name = images.name_of(face)
         if isinstance(face, str | os.PathLike):
             face = read_file(face, images.MAX_BYTES)
@@ -199,12 +240,13 @@ class Verifier:
             wanted = (embedder.manifest.sha256, size, (embedder.manifest.output.width,))
             if (face.embedder, face.size, face.embedding.shape) != wanted:
                 raise InputError(f"{title} was made for another embedder than {embedder.manifest.name}: enroll again")
-            return face
+            return face, math.inf
         picture = images.load_image(face)
         if not aligned:
-            return self.pipeline.align(picture, name)
+            found, crop = self.pipeline.main_face(picture, name)
+            return crop, found.box[2]
         if picture.shape[:2] != (size, size):
             raise InputError(
                 f"expected an aligned crop of {size}×{size}, but {name} is {picture.shape[1]}×{len(picture)}"
             )
-        return np.array(picture)
+        return np.array(picture), math.inf

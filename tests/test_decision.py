@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefr.decision import Evidence, Limits, Outcome
+from edgefr.decision import Evidence, Limits, Moment, Outcome
 from edgefr.results import Analysis, Quality
 
 REFERENCE = np.array([1, 0, 0], np.float32)
@@ -20,13 +20,24 @@ def frame(match=0.7, attack=0.1, problems=(), crowded=False, other=False):
     return Analysis("", "", quality=quality, attack_score=attack, embedding=embedding)
 
 
+NOBODY = Analysis("", "")
+
+
+def timed_run(script):
+    """The verdict, the evidence and the verdict's moment. A number in `script` is so many seconds with no frame."""
+    evidence, now = Evidence(REFERENCE, Limits(0.45, 0.5, 0.05)), Moment(0, 0)
+    for item in script:
+        if not isinstance(item, Analysis):
+            now = Moment(now.seconds + item, now.frames)
+            continue
+        evidence.add(item, now := Moment(now.seconds + 1 / 32, now.frames + 1))
+        if verdict := evidence.verdict(now, final=False):
+            return verdict, evidence, now
+    return evidence.verdict(now, final=True) or (Outcome.RETRY, ()), evidence, now
+
+
 def run(frames):
-    evidence = Evidence(REFERENCE, Limits(0.45, 0.5, 0.05))
-    for item in frames:
-        evidence.add(item)
-        if verdict := evidence.verdict(final=False):
-            return verdict, evidence
-    return evidence.verdict(final=True) or (Outcome.RETRY, ()), evidence
+    return timed_run(frames)[:2]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +58,17 @@ def run(frames):
         ([frame(attack=0.99, crowded=True)] * 8 + [frame()] * 4, "refer", ("suspected_attack",)),
         ([frame(crowded=True)] * 30 + [frame(attack=0.4)] * 3 + [frame(attack=1)], "refer", ("suspected_attack",)),
         ([frame(0.8, 0.6), frame(0.4, 0.0)] * 10, "refer", ("too_few_passing_frames",)),
+        ([frame()] * 4 + [1], "accept", ()),
+        ([frame()] * 4 + [1.01], "retry", ()),
+        ([frame()] * 4 + [NOBODY] * 31, "retry", ()),
+        ([frame()] * 4 + [frame(crowded=True)] * 40, "retry", ()),
+        ([frame()] * 4 + [NOBODY, 1, frame()], "retry", ()),
+        ([frame()] * 4 + [NOBODY, 1] + [frame()] * 3, "accept", ()),
+        ([frame()] * 4 + [8, frame()], "retry", ()),
+        ([2, frame()] * 5, "accept", ()),
+        ([frame(0.9)] * 3 + [1, frame(0.44)] * 2, "refer", ("too_few_passing_frames",)),
+        ([frame(match=0.1)] * 4 + [8], "reject", ("different_person",)),
+        ([frame(attack=0.9), 8], "refer", ("suspected_attack",)),
         ([frame(attack=math.nan)] + [frame()] * 20, "refer", ("suspected_attack",)),
     ],
 )
@@ -84,3 +106,19 @@ def test_an_accept_needs_three_good_frames_that_pass_both_tests(frames):
         if item.embedding[0] >= 0.45 and item.attack_score < 0.5 and not (item.quality.problems or item.quality.crowded)
     ]
     assert run(frames)[0][0] is not Outcome.ACCEPT or len(good) >= 3
+
+
+pause = st.sampled_from([0.3, 0.9, 1.1, 2.9, 8])
+mostly_good = st.one_of(st.just(frame()), st.just(frame()), any_frame, st.just(NOBODY), pause)
+
+
+@settings(max_examples=1000)
+@given(st.lists(mostly_good, min_size=3, max_size=14), st.sampled_from([0, 0, 0.5, 1.1]))
+def test_an_accept_rests_on_an_unbroken_run_that_ends_within_the_last_second(script, silence):
+    (outcome, _), evidence, now = timed_run([*script, silence])
+    if outcome is Outcome.ACCEPT:
+        passing = [item.moment.seconds for item in evidence.usable if item.match >= 0.45 and item.attack < 0.5]
+        assert now.seconds - passing[-1] <= 1
+        assert (
+            np.diff([item.moment.seconds for item in evidence.usable if item.moment.seconds >= passing[-3]]).max() <= 3
+        )

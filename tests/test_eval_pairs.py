@@ -75,12 +75,20 @@ def test_pairs(run):
 
 
 def test_no_face_is_an_error_and_each_image_is_aligned_once(cli, toy_pack, lfw_list, photos, tmp_path, monkeypatch):
-    images, seen, align = shutil.copytree(photos, tmp_path / "images"), [], Pipeline.align
+    images, seen, find = shutil.copytree(photos, tmp_path / "images"), [], Pipeline.main_face
     cv2.imwrite(str(images / "p0" / "p0_0001.jpg"), toys.frame(centres=[]))
-    monkeypatch.setattr(Pipeline, "align", lambda self, photo, name: seen.append(name) or align(self, photo, name))
+    monkeypatch.setattr(Pipeline, "main_face", lambda self, photo, name: seen.append(name) or find(self, photo, name))
     _, out, _ = cli("eval", "pairs", lfw_list, "--images", images, "--pack", toy_pack, "--json")
     assert (out["accuracy"], out["fnmr"], out["no_face"]["pairs"]) == (14 / 16, 1 / 8, 2)
     assert len(seen) == len(set(seen)) == 24
+
+
+def test_a_poor_photo_is_scored_and_counted_as_refused(cli, toy_pack, lfw_list, photos, tmp_path):
+    images = shutil.copytree(photos, tmp_path / "images")
+    cv2.imwrite(str(poor := images / "p0" / "p0_0001.jpg"), toys.masked(toys.frame(0)))
+    _, out, _ = cli("eval", "pairs", lfw_list, "--images", images, "--pack", toy_pack, "--json")
+    assert out["refused"] == {"images": {str(poor): ["covered"]}, "pairs": 2}
+    assert (out["genuine"], out["impostor"], out["no_face"]["pairs"]) == (8, 8, 0)
 
 
 def test_deletion_equals_cumulative_masking_in_float64(toy):

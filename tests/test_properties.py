@@ -80,6 +80,24 @@ def test_a_print_of_the_holder_with_a_live_stranger_is_never_accepted(toy, scrip
     assert play(toy, frame(), script)[0] != "accept"
 
 
+def blended(share, **look):
+    """Frames of a face between the holder's and a stranger's."""
+    pairs = zip(frames(8, **look), frames(8, person=2, **look), strict=True)
+    return [(share * holder + (1 - share) * stranger).astype(np.uint8) for holder, stranger in pairs]
+
+
+# Alike enough that going from one to the other is no change of person.
+LOOKS["older print"], LOOKS["look-alike"] = blended(0.75, attack=True), blended(0.53)
+
+
+@settings(max_examples=20)
+@given(st.permutations([*(("older print", n) for n in range(2)), *(("look-alike", n) for n in range(3))]))
+def test_a_print_with_a_live_look_alike_passes_both_means_and_is_still_referred(toy, script):
+    decision = toy.verify(frame(), [LOOKS[name][number] for name, number in script], explain="never")
+    assert (decision.outcome, decision.reasons) == ("refer", ("too_few_passing_frames",))
+    assert decision.match_score >= decision.match_threshold and decision.attack_score < decision.attack_threshold
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 99), st.integers(0, 99))
 def test_comparing_is_symmetric(toy, one, other):
@@ -87,7 +105,53 @@ def test_comparing_is_symmetric(toy, one, other):
     assert toy.compare(first, second) == toy.compare(second, first)
 
 
-def test_a_frame_after_a_long_silence_does_not_accept_those_before(toy, monkeypatch):
-    transaction, clock = toy.transaction(frame()), mock.Mock(**{"monotonic.side_effect": [0, 0.1, 0.2, 0.3, 60]})
-    monkeypatch.setattr("edgefr.transaction.time", clock)
-    assert [transaction.push(item) for item in LOOKS["holder"][:5]][-1].decision.reasons == ("camera_fault",)
+@pytest.fixture(scope="module")
+def clock():
+    """The machine's time, as a transaction reads it."""
+    with mock.patch("edgefr.transaction.time") as time:
+        time.monotonic.return_value = 1000.0
+        yield time.monotonic
+
+
+def test_a_frame_after_a_long_silence_does_not_accept_those_before(toy, clock):
+    transaction = toy.transaction(frame())
+    for item in LOOKS["holder"][:4]:
+        transaction.push(item)
+    clock.return_value += 60
+    assert transaction.push(LOOKS["holder"][4]).decision.reasons == ("camera_fault",)
+
+
+@settings(max_examples=80)
+@given(
+    st.integers(3, 4),
+    st.lists(
+        st.tuples(st.sampled_from(["nobody", "two", "covered lens"]), st.sampled_from([0.25, 0.5, 4])), max_size=4
+    ),
+    st.sampled_from([0, 0.25, 1.25, 8]),
+    st.booleans(),
+)
+def test_an_accept_needs_the_holder_within_the_last_second(toy, clock, count, afterwards, silence, recorded):
+    """The transaction ends at its deadline or by `finish`, on the machine's clock or on a recording's."""
+    start, transaction = clock.return_value, toy.transaction(frame(), explain="never")
+    for number, (name, wait) in enumerate([("holder", 0)] * count + afterwards):
+        clock.return_value += wait
+        picture = np.zeros_like(LOOKS["nobody"][0]) if name == "covered lens" else LOOKS[name][number]
+        transaction.push(picture, clock.return_value - start if recorded else None)
+    clock.return_value += silence
+    decision = transaction.finish()
+    assert decision.accepted == (clock.return_value - start <= 1)
+    assert decision.reasons[:1] in ((), ("stale_frames",), ("camera_fault",))
+
+
+def test_a_live_frame_that_took_seconds_to_analyse_does_not_accept(toy, clock):
+    def slowly(*given):
+        clock.return_value += 1.5
+        return analyze(*given)
+
+    analyze = toy.pipeline.analyze
+    for recorded in (False, True):
+        transaction = toy.transaction(frame())
+        with mock.patch.object(toy.pipeline, "analyze", slowly):
+            for number, item in enumerate(LOOKS["holder"][:5]):
+                transaction.push(item, number / 30 if recorded else None)
+        assert transaction.finish().accepted == recorded

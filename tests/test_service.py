@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ from edgefr.service import limits, schemas
 from passports import iso_19794
 from serving import Client, serving
 from streams import SECRET, Stream, eventually
-from toys import frame, frames
+from toys import frame, frames, masked
 
 HOLDER, OTHER = encode_image(frame()), encode_image(frame(2))
 RUNS = {"accept": frames(5), "reject": frames(12, person=2), "refer": frames(12, attack=True), "retry": frames(2)}
@@ -55,6 +56,30 @@ def test_a_reference_is_held_downloaded_and_forgotten(service, monkeypatch):
     monkeypatch.setattr(limits, "REFERENCE_SECONDS", 0)
     name = service.json("POST", "/v1/references", files={"reference": HOLDER})["id"]
     eventually(lambda: service("GET", f"/v1/references/{name}").status_code == 404)
+
+
+def test_a_poor_reference_is_refused_with_its_cause(service):
+    answer = service("POST", "/v1/compare", files={"reference": HOLDER, "probe": encode_image(masked(frame()))})
+    assert answer.status_code == 422 and re.match("probe: .* covered", answer.json()["detail"])
+
+
+def test_wild_timestamps_are_refused_and_the_widest_allowed_are_logged(service):
+    name = service.begin(frame())
+    answers = [
+        service("POST", f"/v1/transactions/{name}/frames", params={"timestamp": timestamp}, data=HOLDER)
+        for timestamp in (-1e308, 1e308, -1e12, 1e12)
+    ]
+    assert [answer.status_code for answer in answers] == [422, 422, 200, 200]
+    assert service.json("GET", f"/v1/decisions/{name}")["outcome"] == "retry"
+
+
+def test_finish_after_a_silence_does_not_accept(service, monkeypatch):
+    monkeypatch.setattr("edgefr.transaction.time", clock := SimpleNamespace(monotonic=lambda: 0))
+    name = service.begin(frame())
+    for item in frames(4):
+        service.push(name, item)
+    clock.monotonic = lambda: 8
+    assert service.json("POST", f"/v1/transactions/{name}/finish")["decision"]["reasons"] == ["stale_frames"]
 
 
 def test_eight_clients_get_the_serial_results(service, toy):

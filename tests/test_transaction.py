@@ -80,6 +80,43 @@ def test_a_file_counts_its_own_time(toy, holder, tmp_path):
     assert toy.verify(holder, video, deadline=20).outcome == "accept"
 
 
+@pytest.mark.parametrize("count", [40, 320])
+def test_a_recording_that_goes_on_without_the_holder_is_not_accepted(toy, holder, tmp_path, count):
+    """It ends before the deadline, or runs into it. Frames with no times of their own are counted instead."""
+    pictures = frames(4) + [np.zeros((480, 640, 3), np.uint8)] * count
+    for source in (toys.write_video(tmp_path / "left.avi", pictures, fps=30), pictures):
+        decision = toy.verify(holder, source)
+        assert (decision.outcome, decision.reasons) == ("retry", ("stale_frames", "no_face"))
+
+
+@pytest.mark.parametrize("timestamp", [1e308, -1e308, 10**400, np.inf, np.nan, "0"])
+def test_a_wild_timestamp_is_refused_and_the_transaction_goes_on(toy, holder, timestamp):
+    transaction = toy.transaction(holder)
+    with pytest.raises(edgefr.InputError, match="timestamp"):
+        transaction.push(frame(), timestamp)
+    assert [transaction.push(item, 1.8e9 + n / 30) for n, item in enumerate(frames(5))][-1].decision.accepted
+
+
+@pytest.mark.parametrize(
+    "bad", [frame(centres=[]), toys.masked(frame()), frame() / 255, b"", b"no picture", b"edgefr reference\n", None]
+)
+def test_an_error_about_one_of_two_pictures_says_which(toy, bad):
+    calls = {
+        "first picture": lambda: toy.compare(bad, frame()),
+        "second picture": lambda: toy.compare(frame(), bad),
+        "reference": lambda: toy.verify(bad, frames(1)),
+    }
+    for role, call in calls.items():
+        with pytest.raises(edgefr.InputError, match=f"^{role}: "):
+            call()
+
+
+def test_an_error_about_an_explained_picture_says_which(toy):
+    for role, pair in (("reference", (b"", frame())), ("probe", (frame(), b""))):
+        with pytest.raises(edgefr.InputError, match=f"^{role}: "):
+            toy.explain(*pair)
+
+
 def test_a_decision_is_final(toy, holder):
     with toy.transaction(holder) as transaction:
         for item in frames(person=2) + frames():

@@ -142,6 +142,13 @@ def frame(person=1, attack=False, seed=0, centres=((320, 240),)):
     return (picture + np.random.default_rng(seed).normal(0, 6, (480, 640, 1))).clip(0, 255).astype(np.uint8)
 
 
+def masked(picture):
+    """A frame with a plain cloth over the lower half of its central face."""
+    covered = picture.copy()
+    covered[250:320, 240:400] = 130
+    return covered
+
+
 def frames(count=15, **look):
     return [frame(seed=seed + 1, **look) for seed in range(count)]
 

@@ -13,30 +13,40 @@ from edgefr.errors import InputError
 from edgefr.evaluate.pair_lists import Pair
 from edgefr.images import load_image
 from edgefr.pipeline import Pipeline
+from edgefr.results import Face
 
 _BATCH = 32
 
 
-def aligned_crop(pipeline: Pipeline, path: Path) -> np.ndarray | None:
-    """`None` if the photo has no one main face. A file that cannot be read is an error."""
+def _main_face(pipeline: Pipeline, path: Path) -> tuple[Face, np.ndarray] | None:
     photo = load_image(path)
     try:
-        return pipeline.align(photo, str(path))
+        return pipeline.main_face(photo, str(path))
     except InputError:
         return None
 
 
-def embed_photos(pipeline: Pipeline, paths: Iterable[Path]) -> dict[Path, np.ndarray]:
-    """Each photo is embedded once, in batches. Those with no face are left out."""
+def aligned_crop(pipeline: Pipeline, path: Path) -> np.ndarray | None:
+    """`None` if the photo has no one main face. A file that cannot be read is an error."""
+    found = _main_face(pipeline, path)
+    return None if found is None else found[1]
+
+
+def embedded_faces(pipeline: Pipeline, paths: Iterable[Path]) -> Iterator[tuple[Path, Face, np.ndarray, np.ndarray]]:
+    """Each photo once, however poor, with its face, aligned crop and embedding. Those with no face are left out."""
     unique = tqdm(dict.fromkeys(paths), "embedding", leave=False, disable=None)
-    found: dict[Path, np.ndarray] = {}
-    crops = ((path, crop) for path in unique if (crop := aligned_crop(pipeline, path)) is not None)
-    while batch := dict(itertools.islice(crops, _BATCH)):
-        pictures = list(batch.values())
+    faces = ((path, *found) for path in unique if (found := _main_face(pipeline, path)) is not None)
+    while batch := list(itertools.islice(faces, _BATCH)):
+        crops = [crop for _, _, crop in batch]
         # A GPU keeps one plan for each batch size, so the last batch is filled up.
-        spare = 0 if pipeline.backend.device.name == "cpu" else _BATCH - len(pictures)
-        found.update(zip(batch, pipeline.embed(pictures + pictures[:1] * spare)[:, 0], strict=False))
-    return found
+        spare = 0 if pipeline.backend.device.name == "cpu" else _BATCH - len(crops)
+        for (path, face, crop), embedding in zip(batch, pipeline.embed(crops + crops[:1] * spare)[:, 0], strict=False):
+            yield path, face, crop, embedding
+
+
+def embed_photos(pipeline: Pipeline, paths: Iterable[Path]) -> dict[Path, np.ndarray]:
+    """The embedding of each photo that has a face."""
+    return {path: embedding for path, _, _, embedding in embedded_faces(pipeline, paths)}
 
 
 class AlignedPairs:

@@ -9,10 +9,11 @@ import numpy as np
 
 from edgefr.embed import similarity
 from edgefr.errors import InputError
-from edgefr.evaluate.embeddings import embed_photos
+from edgefr.evaluate.embeddings import embedded_faces
 from edgefr.evaluate.pair_lists import Pair
 from edgefr.evaluate.rates import Curve, wilson
 from edgefr.pipeline import Pipeline
+from edgefr.quality import reference_problems
 
 _NO_FACE = -2.0  # under every cosine: such a pair matches at no threshold
 
@@ -36,7 +37,11 @@ def evaluate_pairs(pipeline: Pipeline, pairs: Sequence[Pair], fmrs: Sequence[flo
     if not all(0 <= rate <= 1 for rate in fmrs):
         raise InputError(f"expected each FMR as a fraction from 0 to 1, got {list(fmrs)}")
     paths = {path: None for pair in pairs for path in (pair.first, pair.second)}
-    found = embed_photos(pipeline, paths)
+    found, refused = {}, {}  # a poor photo is scored like any other, and listed if a gate would refuse it
+    for path, face, crop, embedding in embedded_faces(pipeline, paths):
+        found[path] = embedding
+        if problems := reference_problems(crop, embedding, pipeline.pack, face.box[2]):
+            refused[path] = problems
     scores = np.array(
         [
             similarity(found[p.first], found[p.second]) if p.first in found and p.second in found else np.nan
@@ -63,4 +68,8 @@ def evaluate_pairs(pipeline: Pipeline, pairs: Sequence[Pair], fmrs: Sequence[flo
         "genuine": len(genuine),
         "impostor": len(impostor),
         "no_face": {"images": [str(path) for path in paths if path not in found], "pairs": int(np.isnan(scores).sum())},
+        "refused": {
+            "images": {str(path): list(problems) for path, problems in refused.items()},
+            "pairs": sum(pair.first in refused or pair.second in refused for pair in pairs),
+        },
     }, curve

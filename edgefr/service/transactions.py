@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edgefr.decision import STALLED_SECONDS
 from edgefr.results import Prompt
 from edgefr.service import limits
 from edgefr.service.limits import Refusal
 from edgefr.service.metrics import Metrics
-from edgefr.transaction import STALLED_SECONDS, Step, Transaction
+from edgefr.transaction import Step, Transaction
 
 Source = Literal["upload", "camera", "browser"]
 State = dict[str, Any]
