@@ -18,9 +18,12 @@ from edgefr.results import Face
 SIMILAR_SIZE = 0.6  # in a frame, a face this wide against another is of similar size
 
 
+_EVERYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
+
+
 @dataclass(frozen=True)
 class View:
-    """The part of a picture that the detector sees. See `Scene` in kernels/scene.h."""
+    """The part of a picture that the detector sees. See `View` in kernels/scene.h."""
 
     size: tuple[int, int]  # the detector's width and height
     origin: tuple[float, float]
@@ -28,11 +31,13 @@ class View:
     anchor: tuple[float, float]
     large: float
     taps: int
-    quarters: int = 0
+    turn: float = 0  # clockwise, in degrees
+    zone: tuple[float, float, float, float] = _EVERYWHERE
+    narrowest: float = 0
 
     def write(self, scene: np.ndarray) -> None:
-        for name in ("origin", "scale", "taps", "quarters", "anchor", "large"):
-            scene[name] = getattr(self, name)
+        turn = [round(function(math.radians(self.turn)), 12) for function in (math.cos, math.sin)]
+        scene["view"] = (self.origin, self.scale, self.taps, turn, self.anchor, self.large, self.zone, self.narrowest)
 
 
 def frame_view(width: int, height: int, anchor: tuple[float, float] | None) -> View:
@@ -43,7 +48,7 @@ def frame_view(width: int, height: int, anchor: tuple[float, float] | None) -> V
 
 
 def read_face(record: np.ndarray) -> Face | None:
-    box, landmarks, score, rival, count = record.item()
+    box, landmarks, score, rival, count, _ = record.item()
     if count < 0:
         raise DeviceError("the detector gave an output that is not finite")
     if count == 0:

@@ -18,6 +18,7 @@ from edgefr.crops import FaceBranch, result_bytes
 from edgefr.detect import Detector, View
 from edgefr.embed import similarity, unit
 from edgefr.errors import DeviceError, EdgefrError, InputError, NoFaceError
+from edgefr.frames import Frame
 from edgefr.models.manifest import Model
 from edgefr.models.networks import grouped
 from edgefr.models.pack import Pack
@@ -26,7 +27,7 @@ from edgefr.ops.bands import Bands
 from edgefr.ops.device import Buffer, Device, ResultBlock, Work
 from edgefr.pacing import Traffic
 from edgefr.pad import attack_scores
-from edgefr.photos import PHOTO_SIMILAR_SIZE, holds, search_photo, search_turned
+from edgefr.photos import PHOTO_SIMILAR_SIZE, holds, search_photo, search_at_any_roll
 from edgefr.recent import Recent
 from edgefr.results import Analysis, Face, Timings, stopwatch
 
@@ -122,7 +123,7 @@ class Pipeline:
     def _run(self, given: View | Face, branches: tuple[Work, ...] = ()) -> Face | None:
         """Runs `branches` on a face, or on the one that it finds in a view."""
         if isinstance(given, Face):
-            self._face.host[...] = (given.box, np.ravel(given.landmarks), given.score, given.rival, given.count)
+            self._face.host[...] = (given.box, np.ravel(given.landmarks), given.score, given.rival, given.count, 0)
         else:
             given.write(self._scene.host)
         size = None if isinstance(given, Face) else given.size
@@ -144,7 +145,7 @@ class Pipeline:
         with self._turn(frame=True):
             self._timings.clear()
             with stopwatch(self._timings, "frame"):
-                sampling.place(self._device, self._scene, frame)
+                sampling.place(self._device, self._scene, Frame(frame))
                 face = self._run(detect.frame_view(width, height, anchor), branches)
                 if face is None and search and (face := search_photo(self._run, width, height)):
                     self._run(face, branches)
@@ -166,7 +167,7 @@ class Pipeline:
     def locate(self, frame: np.ndarray) -> Face | None:
         """The face that `analyze` finds with `search`, and nothing more."""
         with self._turn():
-            sampling.place(self._device, self._scene, frame)
+            sampling.place(self._device, self._scene, Frame(frame))
             height, width = frame.shape[:2]
             return self._run(detect.frame_view(width, height, None)) or search_photo(self._run, width, height)
 
@@ -178,8 +179,8 @@ class Pipeline:
         """A photo's main face, and its aligned crop."""
         height, width = photo.shape[:2]
         with self._turn():
-            sampling.place(self._device, self._scene, photo)
-            face = search_turned(self._run, width, height, self.pack.detector)
+            sampling.place(self._device, self._scene, Frame(photo))
+            face = search_at_any_roll(self._run, width, height, self.pack.detector)
             if face is None:
                 raise NoFaceError(f"no face found in {name}")
             if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (width / 2, height / 2)):

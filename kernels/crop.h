@@ -40,41 +40,48 @@ struct Crop {
     int rule;               // aligned: by landmarks; context: the box, scaled; square: on the box's short side
     float scale;            // of the box, about its centre
     int antialias;          // 0 for a model that was trained on plain bilinear shrinking
+    int balanced;           // 1 to apply the scene's white balance
     unsigned char* pixels;  // [size][size][3], BGR
     Tensor out;             // the same rounded pixels
 
     struct Plan {
-        Scene scene;
+        Picture picture;
         Affine map;
         float footprint;
+        float gains[3];
     };
 
-    // A box that would not fit the picture is scaled less, and then shifted inside.
+    // A box that would not fit the scene's window is scaled less, and then shifted inside.
     EDGEFR_INLINE Affine fit_box() const {
         const float* box = face->box;
         const float side = lesser(box[2], box[3]);
         float width = rule == kSquare ? side : box[2], height = rule == kSquare ? side : box[3];
-        const float zoom = lesser(scale, lesser(scene->width / width, scene->height / height));
+        const int* window = scene->window;
+        const float zoom = lesser(scale, lesser((window[2] - window[0]) / width, (window[3] - window[1]) / height));
         width *= zoom, height *= zoom;
-        const float left = clamped(box[0] + (box[2] - width) / 2, 0.f, scene->width - width);
-        const float top = clamped(box[1] + (box[3] - height) / 2, 0.f, scene->height - height);
+        const float left = clamped(box[0] + (box[2] - width) / 2, float(window[0]), window[2] - width);
+        const float top = clamped(box[1] + (box[3] - height) / 2, float(window[1]), window[3] - height);
         return {width / grid.width, 0, left, 0, height / grid.height, top};
     }
 
     EDGEFR_INLINE Plan plan() const {
-        if (face->count <= 0) return {*scene, {0, 0, -1, 0, 0, -1}, 1};  // a captured graph still runs: black
-        const Affine map = rule == kAligned ? fit_landmarks(face->landmarks, grid.width) : fit_box();
-        return {*scene, map, antialias ? sqrtf(map.xx * map.yy - map.xy * map.yx) : 1};
+        Plan plan = {scene->picture, {0, 0, -1, 0, 0, -1}, 1, {1, 1, 1}};
+        if (face->count <= 0) return plan;  // a captured graph still runs: black
+        const Affine map = plan.map = rule == kAligned ? fit_landmarks(face->landmarks, grid.width) : fit_box();
+        if (antialias) plan.footprint = sqrtf(map.xx * map.yy - map.xy * map.yx);
+        if (balanced)
+            for (int c = 0; c < 3; ++c) plan.gains[c] = scene->gains[c];
+        return plan;
     }
 
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
         const Affine& map = plan.map;
         const float u = x + 0.5f, v = y + 0.5f;
         float bgr[3];
-        plan.scene.sample(map.xx * u + map.xy * v + map.x0, map.yx * u + map.yy * v + map.y0, plan.footprint, 1, bgr);
+        plan.picture.sample(map.xx * u + map.xy * v + map.x0, map.yx * u + map.yy * v + map.y0, plan.footprint, 1, bgr);
         for (int c = 0; c < 3; ++c) {
             // Whole-number scales give exact halves, which must round one way on every device.
-            const int grey = static_cast<int>(bgr[c] + 0.51f);
+            const int grey = lesser(static_cast<int>(bgr[c] * plan.gains[c] + 0.51f), 255);
             pixels[(y * grid.width + x) * 3 + c] = static_cast<unsigned char>(grey);
             bgr[c] = static_cast<float>(grey);
         }

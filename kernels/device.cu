@@ -1,7 +1,8 @@
-// The pixel operations on the GPU: one thread for each cell of the operation's grid.
+// The pixel operations on the GPU: one thread for each cell of an operation's grid, or one block as a team.
 #include "crop.h"
 #include "faces.h"
 #include "letterbox.h"
+#include "white_balance.h"
 
 template <class Operation> __device__ __forceinline__ void run_cell(const Operation& operation) {
     const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
@@ -38,10 +39,15 @@ struct BlockTeam {
     }
 };
 
-extern "C" {
-__global__ void letterbox(const edgefr::Letterbox operation) { run_cell(operation); }
-__global__ void __launch_bounds__(BlockTeam::size) choose_face(const edgefr::ChooseFace operation) {
+template <class Operation> __device__ __forceinline__ void run_team(const Operation& operation) {
     operation.run(BlockTeam{static_cast<int>(threadIdx.x)});
 }
+
+#define TEAM_KERNEL __global__ void __launch_bounds__(BlockTeam::size)
+
+extern "C" {
+__global__ void letterbox(const edgefr::Letterbox operation) { run_cell(operation); }
 __global__ void crop(const edgefr::Crop operation) { run_cell(operation); }
+TEAM_KERNEL choose_face(const edgefr::ChooseFace operation) { run_team(operation); }
+TEAM_KERNEL white_balance(const edgefr::WhiteBalance operation) { run_team(operation); }
 }

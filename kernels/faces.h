@@ -5,11 +5,14 @@
 namespace edgefr {
 
 struct Face {
+    enum Place { kInZone, kTooFar, kAside };
+
     float box[4];         // left, top, width, height
     float landmarks[10];  // x, y of the eyes, the nose and the mouth's corners, picture-left first
     float score;          // the detector's confidence
-    float rival;          // the widest other face's width, over this one's
+    float rival;          // the width of the widest other face in the zone, over this one's
     int count;            // faces in the picture; -1 if the detector's output was not finite
+    int place;            // against the view's zone
 };
 
 struct Cells {
@@ -119,15 +122,19 @@ struct ChooseFace {
         return in_picture(mean);
     }
 
+    // A box found in a turned view keeps its sides, which are those of the face itself.
     EDGEFR_INLINE Face in_picture(Face face) const {
-        const Scene view = *scene;
-        float corners[4] = {face.box[0], face.box[1], face.box[0] + face.box[2], face.box[1] + face.box[3]};
-        for (int i = 0; i < 4; i += 2) view.locate(corners + i, cells.width);
+        const View view = scene->view;
+        float centre[2] = {face.box[0] + face.box[2] / 2, face.box[1] + face.box[3] / 2};
+        view.locate(centre, cells.width);
         for (int i = 0; i < 10; i += 2) view.locate(face.landmarks + i, cells.width);
+        bool aside = false;
         for (int axis = 0; axis < 2; ++axis) {
-            face.box[axis] = lesser(corners[axis], corners[2 + axis]);
-            face.box[2 + axis] = fabsf(corners[2 + axis] - corners[axis]);
+            face.box[2 + axis] *= view.scale;
+            face.box[axis] = centre[axis] - face.box[2 + axis] / 2;
+            aside |= centre[axis] < view.zone[axis] || centre[axis] > view.zone[2 + axis];
         }
+        face.place = aside ? Face::kAside : face.box[2] < view.narrowest ? Face::kTooFar : Face::kInZone;
         return face;
     }
 
@@ -150,18 +157,23 @@ struct ChooseFace {
     template <class Team> EDGEFR_INLINE void run(const Team& team) const {
         const int count = gather(team);
         if (team.rank != 0) return;
+        // A face outside the zone is chosen only if there is none inside, so that its owner can be prompted.
+        bool zone_is_empty = true;
+        for (int i = 0; i < count; ++i) zone_is_empty &= faces[i].place != Face::kInZone;
+        const auto width_of = [&](int i) { return zone_is_empty || faces[i].place == Face::kInZone ? faces[i].box[2] : -1; };
         float widest = 0, nearest = 0;
-        for (int i = 0; i < count; ++i) widest = greater(widest, faces[i].box[2]);
+        for (int i = 0; i < count; ++i) widest = greater(widest, width_of(i));
+        const View& view = scene->view;
         int pick = -1;
         for (int i = 0; i < count; ++i) {
             const float* box = faces[i].box;
-            const float dx = box[0] + box[2] / 2 - scene->anchor[0], dy = box[1] + box[3] / 2 - scene->anchor[1];
-            if (box[2] >= scene->large * widest && (pick < 0 || dx * dx + dy * dy < nearest))
+            const float dx = box[0] + box[2] / 2 - view.anchor[0], dy = box[1] + box[3] / 2 - view.anchor[1];
+            if (width_of(i) >= view.large * widest && (pick < 0 || dx * dx + dy * dy < nearest))
                 pick = i, nearest = dx * dx + dy * dy;
         }
         Face face = pick < 0 ? Face{} : faces[pick];
         for (int i = 0; i < count; ++i)
-            if (i != pick) face.rival = greater(face.rival, faces[i].box[2] / face.box[2]);
+            if (i != pick && faces[i].place == Face::kInZone) face.rival = greater(face.rival, faces[i].box[2] / face.box[2]);
         face.count = count;
         *chosen = face;
     }

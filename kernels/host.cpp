@@ -11,6 +11,7 @@
 #include "faces.h"
 #include "letterbox.h"
 #include "mask_bands.h"
+#include "white_balance.h"
 
 namespace py = pybind11;
 using namespace edgefr;
@@ -73,14 +74,18 @@ PYBIND11_MODULE(_native, module) {
     py::dict layouts;
     DESCRIBE(Grid, "grid", FIELD(width), FIELD(height))
     DESCRIBE(Tensor, "tensor", FIELD(data), FIELD(half), FIELD(rgb), FIELD(gain), FIELD(bias))
-    DESCRIBE(Scene, "scene", FIELD(pixels), FIELD(width), FIELD(height), FIELD(origin), FIELD(scale), FIELD(taps),
-             FIELD(quarters), FIELD(anchor), FIELD(large))
-    DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count))
+    DESCRIBE(Channels, "channels", FIELD(first), FIELD(across), FIELD(down), FIELD(between))
+    DESCRIBE(Picture, "picture", FIELD(width), FIELD(height), FIELD(yuv), FIELD(full), FIELD(chroma), FIELD(shift))
+    DESCRIBE(View, "view", FIELD(origin), FIELD(scale), FIELD(taps), FIELD(turn), FIELD(anchor), FIELD(large),
+             FIELD(zone), FIELD(narrowest))
+    DESCRIBE(Scene, "scene", FIELD(picture), FIELD(window), FIELD(view), FIELD(gains))
+    DESCRIBE(WhiteBalance, "white_balance", FIELD(scene))
+    DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count), FIELD(place))
     DESCRIBE(Cells, "cells", FIELD(values), FIELD(width), FIELD(height), FIELD(threshold))
     DESCRIBE(Letterbox, "letterbox", FIELD(grid), FIELD(scene), FIELD(out))
     DESCRIBE(ChooseFace, "choose_face", FIELD(cells), FIELD(scene), FIELD(voters), FIELD(faces), FIELD(chosen))
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
-             FIELD(pixels), FIELD(out))
+             FIELD(balanced), FIELD(pixels), FIELD(out))
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
     DESCRIBE(Layer, "layer", FIELD(depthwise), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in_side),
              FIELD(out_side), FIELD(inputs), FIELD(outputs), FIELD(weights), FIELD(affine), FIELD(target))
@@ -90,6 +95,7 @@ PYBIND11_MODULE(_native, module) {
 
     module.def("letterbox", launch<Letterbox>);
     module.def("choose_face", launch<ChooseFace, run_alone<ChooseFace>>);
+    module.def("white_balance", launch<WhiteBalance, run_alone<WhiteBalance>>);
     module.attr("block_team") = kBlockTeam;
     module.def("crop", launch<Crop>);
     module.def("chain", launch<Chain, run_chain>);

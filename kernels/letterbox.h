@@ -11,29 +11,29 @@ struct Letterbox {
     Tensor out;
 
     struct Plan {
-        Scene scene;
+        Picture picture;
+        View view;
         int step;    // picture pixels between taps
         bool quads;  // each output pixel is the plain mean of 2×2 taps, as with the usual camera sizes
     };
 
     EDGEFR_INLINE Plan plan() const {
-        const int step = static_cast<int>(ceilf(scene->scale / scene->taps));
-        const bool plain = scene->origin[0] == 0 && scene->origin[1] == 0 && !scene->quarters;
-        return {*scene, step, plain && scene->scale == 2 * step};
+        const View& view = scene->view;
+        const int step = static_cast<int>(ceilf(view.scale / view.taps));
+        const bool plain = view.origin[0] == 0 && view.origin[1] == 0 && !view.turned();
+        return {scene->picture, view, step, plain && view.scale == 2 * step};
     }
 
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
-        const Scene& view = plan.scene;
+        const Picture& picture = plan.picture;
         const int step = plan.step;
         float bgr[3];
-        if (plan.quads && 2 * step * (x + 1) <= view.width && 2 * step * (y + 1) <= view.height) {
-            const unsigned char* upper = view.pixel(2 * step * x + step / 2, 2 * step * y + step / 2);
-            const unsigned char* lower = upper + 3ll * step * view.width;
-            for (int c = 0; c < 3; ++c) bgr[c] = 0.25f * (upper[c] + upper[c + 3 * step] + lower[c] + lower[c + 3 * step]);
+        if (plan.quads && 2 * step * (x + 1) <= picture.width && 2 * step * (y + 1) <= picture.height) {
+            picture.mean_of_four(2 * step * x + step / 2, 2 * step * y + step / 2, step, bgr);
         } else {
             float point[2] = {x + 0.5f, y + 0.5f};
-            view.locate(point, grid.width);
-            view.sample(point[0], point[1], view.scale, step, bgr);
+            plan.view.locate(point, grid.width);
+            picture.sample(point[0], point[1], plan.view.scale, step, bgr);
         }
         out.store_pixel(grid, x, y, bgr);
     }

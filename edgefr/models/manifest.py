@@ -38,6 +38,7 @@ class Crop(Record, frozen=True):
     size: Annotated[int, Meta(ge=16, le=512)]
     scale: Positive = 1.0  # of the face's box; not used by "aligned"
     antialias: bool = True
+    white_balance: bool = False  # by the whole picture's mean colour
 
 
 class Input(Record, frozen=True):

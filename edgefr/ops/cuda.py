@@ -137,9 +137,11 @@ class Cuda:
     def download(self, buffer: Buffer) -> None:
         self._copy(buffer.host.ctypes.data, buffer.pointer, buffer.host.nbytes, self._runtime.memcpyDeviceToHost)
 
-    def place(self, picture: np.ndarray) -> int:
+    def place(self, picture: Any) -> int:
         import cupyx
 
+        if not isinstance(picture, np.ndarray):
+            return picture.data.ptr
         pixels = picture.reshape(-1)
         if self._picture.size < pixels.size:
             self.synchronize()

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from edgefr import _native
+from edgefr.errors import InputError
 from edgefr.models.manifest import Input
 
 Work = Callable[[], None]
@@ -62,8 +63,8 @@ class Device(Protocol):
 
     def download(self, buffer: Buffer) -> None: ...
 
-    def place(self, picture: np.ndarray) -> int:
-        """The device address of `picture`, valid while the caller keeps it and until the next call."""
+    def place(self, picture: Any) -> int:
+        """The device address of a NumPy or CuPy array of bytes, valid while the caller keeps it and until the next call."""
 
     def launch(self, operation: str, parameters: np.ndarray) -> None: ...
 
@@ -96,7 +97,9 @@ class Host:
     def download(self, buffer: Buffer) -> None:
         pass
 
-    def place(self, picture: np.ndarray) -> int:
+    def place(self, picture: Any) -> int:
+        if not isinstance(picture, np.ndarray):
+            raise InputError("this frame is in GPU memory, and the verifier runs on the CPU: use the device cuda")
         return picture.ctypes.data
 
     def launch(self, operation: str, parameters: np.ndarray) -> None:

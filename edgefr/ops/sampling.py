@@ -1,21 +1,27 @@
-"""Launchers for `letterbox` and `crop`. Each checks and binds its buffers once, and returns the launch."""
+"""Launchers for `letterbox`, `white_balance` and `crop`. Each checks and binds its buffers once, and returns the launch."""
 
 from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
+from edgefr.frames import Frame
 from edgefr.models.manifest import Input
 from edgefr.ops.device import Buffer, Device, Work, struct, tensor_struct
 
 _RULES = ("aligned", "context", "square")  # Crop::Rule
 
 
-def place(device: Device, scene: Buffer, picture: np.ndarray) -> None:
-    """Makes `picture` the one that `scene` is sampled from."""
-    fields = scene.host
-    fields["pixels"], (fields["height"], fields["width"]) = device.place(picture), picture.shape[:2]
+def place(device: Device, scene: Buffer, frame: Frame, window: tuple[int, int, int, int] | None = None) -> None:
+    """Makes `frame` the picture that `scene` is sampled from. `window` is its part inside any black bars."""
+    address, layout = device.place(frame.memory), frame.layout
+    full, chroma = ((address + first, *strides) for first, *strides in (layout.full, layout.chroma))
+    scene.host["picture"] = (layout.width, layout.height, layout.yuv, full, chroma, layout.shift)
+    scene.host["window"] = window or (0, 0, layout.width, layout.height)
+
+
+def white_balance(device: Device, scene: Buffer) -> Work:
+    """Sets the gains in `scene`, for the crops that are balanced."""
+    return partial(device.launch, "white_balance", struct("white_balance", scene=scene))
 
 
 def letterbox(device: Device, scene: Buffer, spec: Input, out: Buffer) -> Work:
@@ -38,6 +44,7 @@ def crop(device: Device, scene: Buffer, face: Buffer, spec: Input, pixels: Buffe
         rule=_RULES.index(rule.rule),
         scale=rule.scale,
         antialias=rule.antialias,
+        balanced=rule.white_balance,
         pixels=pixels,
         out=tensor_struct(out, spec),
     )

@@ -1,0 +1,35 @@
+// white_balance: the gains that make the scene's mean colour grey.
+// They come from the whole picture and not from the face, so that nothing is assumed about the colour of skin.
+#pragma once
+#include "scene.h"
+
+namespace edgefr {
+
+// A team's operation, like choose_face.
+struct WhiteBalance {
+    Scene* scene;
+
+    static constexpr int kColumns = 64, kRows = 48;  // of the pixels that are read
+    static constexpr float kMostGain = 3;            // past this a channel is mostly noise
+
+    template <class Team> EDGEFR_INLINE void run(const Team& team) const {
+        const Picture picture = scene->picture;
+        const int* window = scene->window;
+        const int left = window[0], top = window[1], width = window[2] - left, height = window[3] - top;
+        float mean[3] = {};
+        for (int index = team.rank; index < kColumns * kRows; index += team.size) {
+            int values[3];
+            picture.read(left + (2 * (index % kColumns) + 1) * width / (2 * kColumns),
+                         top + (2 * (index / kColumns) + 1) * height / (2 * kRows), values);
+            for (int c = 0; c < 3; ++c) mean[c] += values[c];
+        }
+        team.combine(mean, [](float a, float b) { return a + b; });
+        if (team.rank != 0) return;
+        for (float& value : mean) value /= kColumns * kRows;
+        picture.to_bgr(mean);
+        const float grey = (mean[0] + mean[1] + mean[2]) / 3;
+        for (int c = 0; c < 3; ++c) scene->gains[c] = clamped(grey / greater(mean[c], 1.f), 1 / kMostGain, kMostGain);
+    }
+};
+
+}  // namespace edgefr
