@@ -7,8 +7,8 @@ import argparse
 import numpy as np
 
 import edgefr
-from edgefr.evaluate.embeddings import embed_photos
-from edgefr.evaluate.pair_lists import read_photos
+from edgefr.tools.evaluate.embeddings import embed_photos
+from edgefr.tools.evaluate.pair_lists import read_photos
 
 
 def main() -> None:

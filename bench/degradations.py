@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from edgefr.results import Face
+from edgefr.core.results import Face
 
 Degrade = Callable[[np.ndarray, Face, Any], np.ndarray]
 

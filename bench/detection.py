@@ -7,9 +7,9 @@ import argparse
 import numpy as np
 
 import edgefr
-from edgefr.evaluate.pair_lists import read_photos
-from edgefr.images import load_image
-from edgefr.results import Face
+from edgefr.core.results import Face
+from edgefr.media.images import load_image
+from edgefr.tools.evaluate.pair_lists import read_photos
 
 
 def overlap(first: Face, second: Face) -> float:

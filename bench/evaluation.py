@@ -12,10 +12,10 @@ from bench import peers
 from bench.inputs import Setup
 from bench.processes import Command
 from bench.timing import Call, Case
-from edgefr.evaluate.embeddings import embed_photos
-from edgefr.evaluate.pad import score_presentations
-from edgefr.evaluate.pad_lists import read_presentations
-from edgefr.evaluate.tables import write_table
+from edgefr.tools.evaluate.embeddings import embed_photos
+from edgefr.tools.evaluate.pad import score_presentations
+from edgefr.tools.evaluate.pad_lists import read_presentations
+from edgefr.tools.evaluate.tables import write_table
 
 _COPIES = 8  # of each frame, each under its own name
 _COUNT = 14 * _COPIES

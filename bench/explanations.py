@@ -10,11 +10,11 @@ import numpy as np
 from bench import floors, peers
 from bench.inputs import Backend, Setup, title
 from bench.timing import Call, Case
-from edgefr.demo import STRANGER
+from edgefr.core.bands import Bands
 from edgefr.explain.masking import explain_attack
-from edgefr.images import encode_image
+from edgefr.media.images import encode_image
 from edgefr.models.pack import load_pack
-from edgefr.ops.bands import Bands
+from edgefr.tools.demo import STRANGER
 
 
 def pair(setup: Setup) -> list[np.ndarray]:

@@ -35,7 +35,7 @@ def network(model: Model, height: int = 0, width: int = 0) -> float:
     """In milliseconds."""
     import onnx
 
-    from edgefr.models.prepare import prepare
+    from edgefr.graph.prepare import prepare
 
     graph = prepare(read_model(model), model.manifest)
     data = graph.serialize((1, 3, height or model.crop.size, width or model.crop.size))

@@ -11,8 +11,8 @@ from bench import floors, peers
 from bench.inputs import Backend, Setup, cycling, title
 from bench.timing import Call, Case, Timed
 from edgefr.backends.choose import backend_problem
-from edgefr.demo import STRANGER
 from edgefr.models.pack import load_pack
+from edgefr.tools.demo import STRANGER
 
 SIZES = ((640, 480), (1920, 1080), (3840, 2160))
 _KEPT = 6  # different frames, which is more than a processor's cache holds at the larger sizes

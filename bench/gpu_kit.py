@@ -18,9 +18,9 @@ import tomllib
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from edgefr.media.sources import read_frames
 from edgefr.models.pack import load_pack
 from edgefr.models.store import read_model
-from edgefr.sources import read_frames
 
 ROOT = Path(__file__).parents[1]
 KIT = ROOT / "gpu-kit"

@@ -9,8 +9,8 @@ from pathlib import Path
 import cv2
 
 from bench.processes import Command
-from edgefr.demo import HOLDER, STRANGER, simulated_camera
-from edgefr.images import load_image
+from edgefr.media.images import load_image
+from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 
 def _photo(folder: Path, times: int) -> list[object]:

@@ -20,11 +20,11 @@ import edgefr
 from bench import peers
 from bench.processes import Service
 from bench.timing import Call, Make
-from edgefr.demo import HOLDER, simulated_camera
-from edgefr.images import encode_image, load_image
+from edgefr.media.images import encode_image, load_image
+from edgefr.media.sources import read_frames
 from edgefr.models.pack import load_pack
 from edgefr.models.store import locate
-from edgefr.sources import read_frames
+from edgefr.tools.demo import HOLDER, simulated_camera
 
 Backend = tuple[str, str]  # a device and a name
 kept = functools.cache  # a Setup lasts as long as the process

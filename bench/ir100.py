@@ -18,8 +18,8 @@ from bench import floors, peers
 from bench.explanations import explaining, pair, same
 from bench.inputs import Backend, Setup, title
 from bench.timing import Call, Case
+from edgefr.core.bands import Bands
 from edgefr.models.manifest import load_model
-from edgefr.ops.bands import Bands
 
 
 def exported(folder: Path, kind: str) -> Path:

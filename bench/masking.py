@@ -9,9 +9,9 @@ import numpy as np
 from bench.inputs import Setup
 from bench.timing import Call, Row, measure, row
 from edgefr.backends.choose import backend_problem, open_backend
+from edgefr.core.bands import Bands
 from edgefr.models.manifest import load_model
-from edgefr.ops.bands import Bands
-from edgefr.ops.filter_bank import FilterBank
+from edgefr.ops.mask_bands import FilterBank
 
 
 def run(setup: Setup) -> Iterator[Row]:

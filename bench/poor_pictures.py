@@ -21,12 +21,12 @@ import numpy as np
 
 import edgefr
 from bench.degradations import DEGRADATIONS
-from edgefr.collapse import DIRECTIONS_FILE, Collapse, Direction, read_directions
-from edgefr.evaluate.pair_lists import read_pairs
-from edgefr.images import load_image
-from edgefr.pipeline import Pipeline
-from edgefr.quality import judge_reference
-from edgefr.results import Face
+from edgefr.core.results import Face
+from edgefr.engine.collapse import DIRECTIONS_FILE, Collapse, Direction, read_directions
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.quality import judge_reference
+from edgefr.media.images import load_image
+from edgefr.tools.evaluate.pair_lists import read_pairs
 
 LFW_PLAIN, LFW_DEGRADED = 1600, 100  # people drawn from all ten folds
 _HEAD = np.s_[60:560, 120:560]  # of a London portrait of 675×675; the rest would only cost time

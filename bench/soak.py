@@ -19,8 +19,8 @@ from bench.processes import Service
 from bench.timing import process_status
 from bench.transactions import over_http
 from edgefr.audit.log import AuditLog
-from edgefr.demo import HOLDER, STRANGER, simulated_camera
-from edgefr.images import load_image
+from edgefr.media.images import load_image
+from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 _GROWTH = {"MB": 15, "handles": 2, "threads": 2}  # allowed, from the second fifth of the run to the last
 _SIZES = [(640, 480), (640, 360), (480, 640), (800, 600), (320, 240), (1280, 720), (704, 576), (1920, 1080)]

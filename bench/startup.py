@@ -11,7 +11,7 @@ from bench.inputs import Setup
 from bench.processes import Command, Service
 from bench.timing import Call, Case, Timed, process_status
 from bench.transactions import over_http
-from edgefr.demo import STRANGER
+from edgefr.tools.demo import STRANGER
 
 
 def _same(ours: dict, theirs: dict) -> bool:

@@ -17,9 +17,9 @@ from bench import peers
 from edgefr.backends import torch_backend
 from edgefr.backends.base import Runner
 from edgefr.backends.choose import open_backend
+from edgefr.core.bands import Bands
 from edgefr.models.manifest import Model
 from edgefr.models.pack import Pack
-from edgefr.ops.bands import Bands
 from edgefr.ops.device import Buffer
 
 

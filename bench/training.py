@@ -32,7 +32,7 @@ def _detector(setup: Setup):
 
 
 def _embedder(setup: Setup):
-    from edgefr.evaluate.pair_lists import Photo
+    from edgefr.tools.evaluate.pair_lists import Photo
     from edgefr_export.embedder.crops import Crops
     from edgefr_export.embedder.heads import DistillationHead
     from edgefr_export.embedder.tasks import DistillationTask, WithHead

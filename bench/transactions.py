@@ -10,8 +10,8 @@ from typing import Any
 from bench.inputs import Setup
 from bench.processes import Service
 from bench.timing import Call, Case, Timed
-from edgefr.decision import EARLIEST_ACCEPT
-from edgefr.demo import STRANGER
+from edgefr.decide.decision import EARLIEST_ACCEPT
+from edgefr.tools.demo import STRANGER
 
 
 def paced(frames: Iterable[Any], fps: float | None) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import os
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from edgefr.errors import CameraError, DeviceError, EdgefrError, InputError, LogError, ModelError, NoFaceError
+from edgefr.core.errors import CameraError, DeviceError, EdgefrError, InputError, LogError, ModelError, NoFaceError
 
 # Python started in the checkout imports the sources, and finds the compiled module in the installed package.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -16,12 +16,12 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from edgefr.camera import Camera
-    from edgefr.decision import Decision, Outcome
+    from edgefr.core.reference import Reference
+    from edgefr.core.results import Prompt
+    from edgefr.decide.decision import Decision, Outcome
     from edgefr.explain.callables import explain_crops
     from edgefr.explain.influence import Explanation
-    from edgefr.reference import Reference
-    from edgefr.results import Prompt
+    from edgefr.media.camera import Camera
     from edgefr.verifier import Verifier
 
 __all__ = [

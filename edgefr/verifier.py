@@ -13,27 +13,27 @@ from statistics import fmean
 
 import numpy as np
 
-from edgefr import images
 from edgefr.audit.log import AuditLog
 from edgefr.backends.choose import open_backend
-from edgefr.conclusions import Conclusions
-from edgefr.decision import Decision
-from edgefr.embed import similarity
-from edgefr.errors import CameraError, InputError, NoFaceError, PoorPictureError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import CameraError, InputError, NoFaceError, PoorPictureError
+from edgefr.core.files import PathLike, read_file
+from edgefr.core.reference import MAGIC, Reference
+from edgefr.core.results import Analysis, Comparison, PadResult
+from edgefr.decide.decision import Decision
+from edgefr.decide.recorder import Conclusions
+from edgefr.decide.transaction import DEADLINE, MAX_DEADLINE, Step, Transaction
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
+from edgefr.engine.scores import similarity
+from edgefr.engine.self_check import check_agreement
 from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import Subject, explain_match, masked_embeddings
 from edgefr.explain.regions import find_regions
-from edgefr.files import PathLike, read_file
-from edgefr.images import ImageLike
+from edgefr.media import images
+from edgefr.media.images import ImageLike
+from edgefr.media.sources import Source, is_still, read_frames
 from edgefr.models.pack import load_pack
-from edgefr.ops.bands import Bands
-from edgefr.pipeline import Pipeline
-from edgefr.probe import check_agreement
-from edgefr.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
-from edgefr.reference import MAGIC, Reference
-from edgefr.results import Analysis, Comparison, PadResult
-from edgefr.sources import Source, is_still, read_frames
-from edgefr.transaction import DEADLINE, MAX_DEADLINE, Step, Transaction
 
 FaceLike = Reference | ImageLike  # a path or bytes may hold a photo or a saved reference
 

@@ -10,8 +10,8 @@ import edgefr
 import toys
 from edgefr.backends.choose import gpu_problem
 from edgefr.cli.main import main
-from edgefr.demo import HOLDER, simulated_camera
-from edgefr.images import load_image
+from edgefr.media.images import load_image
+from edgefr.tools.demo import HOLDER, simulated_camera
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 

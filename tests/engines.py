@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from edgefr.backends.trt_engines import Engines, profile_for
-from edgefr.models.networks import grouped
-from edgefr.models.precision import to_int8
-from edgefr.models.prepare import prepare
+from edgefr.graph.precision import to_int8
+from edgefr.graph.prepare import prepare
+from edgefr.models.pairs import grouped
 from edgefr.models.store import read_model
-from edgefr.quantize import _as_model
+from edgefr.tools.quantize import _as_model
 
 
 def assert_engines_build(*models, int8=False):

@@ -6,7 +6,7 @@ import threading
 import requests
 
 import edgefr
-from edgefr.images import encode_image
+from edgefr.media.images import encode_image
 from edgefr.service.access import Credentials
 from edgefr.service.app import Server, listen
 from edgefr.service.gate import Gate

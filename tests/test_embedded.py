@@ -9,10 +9,10 @@ import pytest
 import requests
 
 import edgefr
-from edgefr.demo import HOLDER, STRANGER, simulated_camera
-from edgefr.images import load_image
+from edgefr.media.images import load_image
 from edgefr.models.pack import load_pack
 from edgefr.models.store import locate, within_reach
+from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from edgefr.demo import HOLDER, STRANGER
-from edgefr.images import encode_image
+from edgefr.media.images import encode_image
+from edgefr.tools.demo import HOLDER, STRANGER
 from passports import iso_19794
 from serving import TOKEN, serving
 from streams import Stream

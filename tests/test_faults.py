@@ -14,7 +14,7 @@ import pytest
 
 import edgefr
 import toys
-from edgefr.images import encode_image
+from edgefr.media.images import encode_image
 from faults import full_disk, killed_while_writing
 from streams import Stream, eventually
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 import edgefr
 import toys
-from edgefr.demo import HOLDER, STRANGER
-from edgefr.images import encode_image, load_image
+from edgefr.media.images import encode_image, load_image
+from edgefr.tools.demo import HOLDER, STRANGER
 from serving import serving
 
 PHOTO = np.array(load_image(HOLDER)[:300, 80:380])

@@ -18,12 +18,12 @@ import pytest
 import edgefr
 import toys
 import videos
-from edgefr.evaluate.pad_lists import read_presentations
-from edgefr.evaluate.pair_lists import read_pairs, read_photos
-from edgefr.images import encode_image, load_image
+from edgefr.core.reference import MAGIC
+from edgefr.media.images import encode_image, load_image
+from edgefr.media.sources import read_frames
 from edgefr.models.pack import load_pack
-from edgefr.reference import MAGIC
-from edgefr.sources import read_frames
+from edgefr.tools.evaluate.pad_lists import read_presentations
+from edgefr.tools.evaluate.pair_lists import read_pairs, read_photos
 from passports import iso_19794, iso_39794
 
 CASES = int(os.environ.get("EDGEFR_FUZZ_CASES", 1500))

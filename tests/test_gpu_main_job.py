@@ -27,7 +27,7 @@ def toy_clips(tmp_path_factory):
 def site(request, monkeypatch):
     """A folder of clips, and the options that name the pack for them."""
     if request.param == "toy":
-        monkeypatch.setattr("edgefr.probe.probe_frame", toys.frame)  # the toy detector finds no real face
+        monkeypatch.setattr("edgefr.engine.self_check.probe_frame", toys.frame)  # the toy detector finds no real face
         return request.getfixturevalue("toy_clips"), ["--pack", request.getfixturevalue("toy_pack")]
     return request.getfixturevalue("data") / "clips", ["--models", request.getfixturevalue("models")]
 

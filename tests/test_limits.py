@@ -12,15 +12,16 @@ from PIL import Image
 
 import toys
 import videos
-from edgefr import images, sources, transaction
-from edgefr.errors import InputError
-from edgefr.evaluate import tables
+from edgefr.core.errors import InputError
+from edgefr.decide import transaction
+from edgefr.media import images, sources
+from edgefr.tools.evaluate import tables
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
 # The caps are on top of what the libraries take as they load, which depends on the machine.
 _CAPPED = """
-import re, resource, sys, cv2, edgefr.verifier, edgefr.evaluate.pairs
+import re, resource, sys, cv2, edgefr.verifier, edgefr.tools.evaluate.pairs
 from edgefr.cli.main import main
 loaded = int(re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (loaded + 500 * 2**20,) * 2)
@@ -90,9 +91,9 @@ def test_a_recording_whose_clock_stands_still_ends_too(toy, monkeypatch):
 
 
 _SHORT_OF_MEMORY = """
-import re, resource, sys, edgefr.video, pillow_heif, PIL.Image
+import re, resource, sys, edgefr.media.video, pillow_heif, PIL.Image
 from edgefr import InputError
-from edgefr.sources import read_frames
+from edgefr.media.sources import read_frames
 PIL.Image.init()
 loaded = int(re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (loaded + int(sys.argv[2]) * 2**20,) * 2)

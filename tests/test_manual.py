@@ -15,7 +15,7 @@ import pytest
 import toys
 from edgefr.cli import common
 from edgefr.cli.main import main
-from edgefr.images import encode_image
+from edgefr.media.images import encode_image
 from edgefr.models import manifest
 from edgefr_export import cli as export
 
@@ -95,7 +95,7 @@ def home(files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files / "home", tmp_path / "home", copy_function=os.link))
     monkeypatch.setattr(manifest, "BUILTIN", files / "builtin")
     for name, person in (("HOLDER", 1), ("STRANGER", 2)):
-        monkeypatch.setattr(f"edgefr.demo.{name}", toys.frame(person))
+        monkeypatch.setattr(f"edgefr.tools.demo.{name}", toys.frame(person))
     capture = cv2.VideoCapture
     monkeypatch.setattr(cv2, "VideoCapture", lambda source, *more: Webcam() if source == 0 else capture(source, *more))
 

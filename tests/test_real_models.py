@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import edgefr
-from edgefr.crops import cut_out
-from edgefr.embed import unit
+from edgefr.engine.scores import unit
+from edgefr.engine.stages import cut_out
+from edgefr.media.sources import read_frames
 from edgefr.pad import attack_scores
-from edgefr.sources import read_frames
 
 
 @pytest.fixture(scope="module")

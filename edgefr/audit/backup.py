@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from edgefr.audit.chain import FILE
+from edgefr.audit.hash_chain import FILE
 from edgefr.audit.log import AuditLog
-from edgefr.errors import InputError
-from edgefr.files import replacing
+from edgefr.core.errors import InputError
+from edgefr.core.files import replacing
 
 
 def back_up(log: AuditLog, folder: Path, evidence: bool = False) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from edgefr.errors import InputError, LogError
-from edgefr.files import write_file
-from edgefr.images import encode_image
+from edgefr.core.errors import InputError, LogError
+from edgefr.core.files import write_file
+from edgefr.media.images import encode_image
 
 MAX_DAYS = 365
 _DRAFT_SECONDS = 60  # a file that is still a draft after this was left by a kill

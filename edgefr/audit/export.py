@@ -6,7 +6,7 @@ import json
 from typing import TextIO
 
 from edgefr.audit.log import AuditLog, Entry
-from edgefr.files import write_rows
+from edgefr.core.files import write_rows
 
 _PLAIN = (
     "time",

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from edgefr.audit.chain import FLAGGED, Chain, Record
 from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder
+from edgefr.audit.hash_chain import FLAGGED, Chain, Record
 from edgefr.audit.locks import PROCESS_LOCK
-from edgefr.errors import InputError, LogError
-from edgefr.files import PathLike
+from edgefr.core.errors import InputError, LogError
+from edgefr.core.files import PathLike
 
 Entry = dict[str, Any]  # a decision's record, with its latest explanation and all its overrides
 

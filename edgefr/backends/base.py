@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Buffer, Device, Work
 

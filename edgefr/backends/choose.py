@@ -9,7 +9,7 @@ import os
 from importlib.util import find_spec
 
 from edgefr.backends.base import Backend
-from edgefr.errors import DeviceError, InputError
+from edgefr.core.errors import DeviceError, InputError
 from edgefr.ops.cuda import Cuda, compute_capability
 from edgefr.ops.device import Host
 

@@ -15,9 +15,9 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from edgefr.backends.base import check_output
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 from edgefr.models.manifest import INPUT, Model
-from edgefr.models.networks import load_graph
+from edgefr.models.pairs import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 

@@ -10,14 +10,14 @@ import onnxruntime as ort
 
 from edgefr import _native
 from edgefr.backends.base import check_output, tolerates_half
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.models.networks import GRAPH_CODE, load_graph
-from edgefr.ops.chain import MAGIC, Chain, chain_bytes
+from edgefr.models.pairs import GRAPH_CODE, load_graph
+from edgefr.ops.conv_stack import MAGIC, Chain, chain_bytes
 from edgefr.ops.device import Buffer, Host, Work
 
-_CODE = (*GRAPH_CODE, "edgefr.models.blocked", "edgefr.models.chain", "edgefr.ops.chain", __name__)
+_CODE = (*GRAPH_CODE, "edgefr.graph.blocked", "edgefr.graph.conv_stack", "edgefr.ops.conv_stack", __name__)
 _SMALL_BYTES = 12 * 2**20
 _TWICE_BYTES = 64 * 2**20  # a model up to this size is loaded a second time, for batches
 
@@ -26,8 +26,8 @@ Network = Callable[[np.ndarray, int | None], np.ndarray]  # of one image, and of
 
 def _cpu_graph(model: Model, half: bool) -> bytes:
     # These import onnx, which takes longer than the rest of a start, so they wait for a miss in the cache.
-    from edgefr.models.blocked import keep_blocked
-    from edgefr.models.chain import pack_chain
+    from edgefr.graph.blocked import keep_blocked
+    from edgefr.graph.conv_stack import pack_chain
 
     graph = load_graph(model, half, half_input=False)
     if not half:

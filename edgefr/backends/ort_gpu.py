@@ -12,10 +12,10 @@ from onnx import version_converter
 
 from edgefr.backends.base import tolerates_half
 from edgefr.backends.ort import open_session
-from edgefr.errors import DeviceError
-from edgefr.models.graph import Graph
+from edgefr.core.errors import DeviceError
+from edgefr.graph.graph import Graph
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.models.networks import load_graph
+from edgefr.models.pairs import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 PROVIDER = "CUDAExecutionProvider"

@@ -11,7 +11,7 @@ import torch
 from edgefr.backends.base import check_output, tolerates_half
 from edgefr.backends.torch_graph import TorchGraph
 from edgefr.models.manifest import Model
-from edgefr.models.networks import load_graph
+from edgefr.models.pairs import load_graph
 from edgefr.ops.cuda import Cuda, capturing
 from edgefr.ops.device import Buffer, Device, Work
 

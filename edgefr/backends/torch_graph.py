@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgefr.errors import ModelError
-from edgefr.models.graph import Graph, Node
+from edgefr.core.errors import ModelError
+from edgefr.graph.graph import Graph, Node
 from edgefr.models.manifest import INPUT, OUTPUT
 
 # Attributes arrive as keywords. One that a function does not name is refused, never ignored.

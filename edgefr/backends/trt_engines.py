@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, largest_batch, tolerates_half
-from edgefr.errors import DeviceError, ModelError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import DeviceError, ModelError
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, Model
-from edgefr.models.networks import GRAPH_CODE, grouped, load_graph, members_of
 from edgefr.models.pack import Pack
-from edgefr.ops.bands import Bands
+from edgefr.models.pairs import GRAPH_CODE, grouped, load_graph, members_of
 
 Shape = tuple[int, ...]
 MODULES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}

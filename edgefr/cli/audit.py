@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgefr.cli.common import DONE, OTHER_VERDICT, Arguments, Commands, add_command, progress, report
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
     from edgefr.audit.log import AuditLog, Entry
@@ -33,7 +33,7 @@ def add_commands(commands: Commands) -> None:
 
 def _open(args: Arguments) -> closing[AuditLog]:
     from edgefr.audit.log import AuditLog
-    from edgefr.files import state_folder
+    from edgefr.core.files import state_folder
 
     return closing(AuditLog(args.folder or state_folder() / "log", create=False))
 
@@ -83,7 +83,7 @@ def listing(args: Arguments) -> int:
 def export(args: Arguments) -> int:
     """Write every record as a line of JSON, or every decision as a row of CSV."""
     from edgefr.audit.export import write_csv, write_lines
-    from edgefr.files import replacing
+    from edgefr.core.files import replacing
 
     write = write_csv if args.csv or (args.output and args.output.suffix.lower() == ".csv") else write_lines
     with _open(args) as log:

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from edgefr.addresses import scrubbed
-from edgefr.errors import EdgefrError, InputError
+from edgefr.core.addresses import scrubbed
+from edgefr.core.errors import EdgefrError, InputError
 
 if TYPE_CHECKING:
     from edgefr.models.pack import Pack
@@ -103,7 +103,7 @@ def check_plots(*paths: str | None, inputs: Sequence[str] = ()) -> None:
     If this run fails or has nothing to draw, the old picture would be taken for its result.
     """
     for path in filter(None, paths):
-        from edgefr.figures import check_plot_path
+        from edgefr.core.figures import check_plot_path
 
         check_plot_path(path)
         if Path(path).is_file():

@@ -22,10 +22,10 @@ from edgefr.cli.common import (
     report,
 )
 from edgefr.cli.models import model_rows
-from edgefr.errors import DeviceError, InputError
+from edgefr.core.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
-    from edgefr.doctor.checks import Check
+    from edgefr.tools.doctor.checks import Check
 
 
 def add_commands(commands: Commands) -> None:
@@ -44,7 +44,7 @@ def build(args: Arguments) -> int:
     """Build a pack's TensorRT engines ahead of time, for frames, photos and explanations."""
     from edgefr.backends.choose import choose, gpu_problem
     from edgefr.backends.trt_engines import MODULES, Engines, pack_profiles
-    from edgefr.ops.bands import Bands
+    from edgefr.core.bands import Bands
     from edgefr.ops.cuda import compute_capability, gpu_identity
 
     name, no_gpu = getattr(args, "backend", None), gpu_problem()
@@ -79,7 +79,7 @@ def quantize(args: Arguments) -> int:
     import tempfile
 
     from edgefr.models.pack import save_pack
-    from edgefr.quantize import quantize_pack
+    from edgefr.tools.quantize import quantize_pack
 
     if (args.output / "pack.json").exists():
         raise InputError(f"{args.output} holds a pack already: choose another folder")
@@ -114,9 +114,9 @@ def _check_line(check: Check) -> str:
 def doctor(args: Arguments) -> int:
     """Report on this machine, and run each installed backend and kernel against the CPU. It downloads nothing."""
     from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
-    from edgefr.doctor import system
-    from edgefr.doctor.checks import check_backends, check_kernels
     from edgefr.ops.cuda import Cuda
+    from edgefr.tools.doctor import system
+    from edgefr.tools.doctor.checks import check_backends, check_kernels
 
     named, pack = getattr(args, "backend", None), open_pack(args)
     chosen, reference = choose(getattr(args, "device", "auto"), named), choose("cpu")

@@ -50,14 +50,14 @@ def _column(rates: dict[str, Any]) -> dict[str, str]:
 
 def eval_pad(args: Arguments) -> int:
     """Error rates of the attack check, by frame and by video, with 95% intervals."""
-    from edgefr.evaluate.pad import evaluate_pad
-    from edgefr.evaluate.pad_lists import read_presentations
+    from edgefr.tools.evaluate.pad import evaluate_pad
+    from edgefr.tools.evaluate.pad_lists import read_presentations
 
     check_plots(args.plot, args.tsne, args.filters)
     test, dev = read_presentations(args.list), read_presentations(args.dev) if args.dev else []
     pipeline = open_verifier(args).pipeline
     if args.tsne or args.filters:
-        from edgefr.evaluate import insight
+        from edgefr.tools.evaluate import insight
 
         if args.filters:
             insight.draw_filters(pipeline.pack, args.filters)
@@ -65,7 +65,7 @@ def eval_pad(args: Arguments) -> int:
             insight.draw_features(pipeline, test, args.tsne)
     result = evaluate_pad(pipeline, test, dev)
     if args.plot:
-        from edgefr.evaluate.plots import plot_det
+        from edgefr.tools.evaluate.plots import plot_det
 
         curves = {"by frame": result.frames.curve(), "by video": result.frames.by_video().curve()}
         plot_det(curves, result.threshold, ("BPCER", "APCER, all species"), f"Pack {result.pack}", args.plot)

@@ -18,11 +18,11 @@ from edgefr.cli.common import (
     report,
 )
 from edgefr.cli.text import with_interval
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
-    from edgefr.evaluate.pair_lists import Pair
-    from edgefr.pipeline import Pipeline
+    from edgefr.engine.pipeline import Pipeline
+    from edgefr.tools.evaluate.pair_lists import Pair
 
 
 def add_commands(kinds: Commands) -> None:
@@ -53,7 +53,7 @@ def add_commands(kinds: Commands) -> None:
 
 
 def _read(args: Arguments, **options: Any) -> list[Pair]:
-    from edgefr.evaluate.pair_lists import both_kinds, read_pairs
+    from edgefr.tools.evaluate.pair_lists import both_kinds, read_pairs
 
     check_plots(args.plot)
     return both_kinds(read_pairs(args.pairs, args.images, **options), args.limit)
@@ -66,12 +66,12 @@ def _report(args: Arguments, pipeline: Pipeline, data: dict[str, Any], *lines: s
 
 def pairs(args: Arguments) -> int:
     """Verification accuracy and error rates on a list of pairs."""
-    from edgefr.evaluate.pairs import evaluate_pairs
+    from edgefr.tools.evaluate.pairs import evaluate_pairs
 
     listed, pipeline = _read(args), open_verifier(args).pipeline
     data, curve = evaluate_pairs(pipeline, listed, args.fmr)
     if args.plot:
-        from edgefr.evaluate.plots import plot_det
+        from edgefr.tools.evaluate.plots import plot_det
 
         plot_det(
             {f"{len(listed)} pairs": curve}, data["threshold"], ("FMR", "FNMR"), f"Pack {pipeline.pack.name}", args.plot
@@ -98,16 +98,16 @@ def _areas(run: dict[str, Any]) -> str:
 
 def _plot_curves(args: Arguments, pipeline: Pipeline, runs: list[dict[str, Any]]) -> None:
     if args.plot:
-        from edgefr.evaluate.experiment_plots import plot_faithfulness
+        from edgefr.tools.evaluate.experiment_plots import plot_faithfulness
 
         plot_faithfulness(runs, pipeline.pack.embedder.manifest.name, args.plot)
 
 
 def faithfulness(args: Arguments) -> int:
     """Deletion and insertion curves, by influence and in a random order."""
-    from edgefr.evaluate.faithfulness import band_faithfulness
-    from edgefr.evaluate.pair_lists import both_kinds
-    from edgefr.ops.bands import Bands
+    from edgefr.core.bands import Bands
+    from edgefr.tools.evaluate.faithfulness import band_faithfulness
+    from edgefr.tools.evaluate.pair_lists import both_kinds
 
     settings = [Bands(width, norm) for norm in args.norm for width in args.band]
     listed, pipeline, runs = _read(args), open_verifier(args).pipeline, []
@@ -122,8 +122,8 @@ def faithfulness(args: Arguments) -> int:
 
 def regions(args: Arguments) -> int:
     """A deletion test of where the top bands matter, against a random order."""
-    from edgefr.evaluate.faithfulness import region_faithfulness
-    from edgefr.ops.bands import Bands
+    from edgefr.core.bands import Bands
+    from edgefr.tools.evaluate.faithfulness import region_faithfulness
 
     bands, listed, pipeline = Bands(args.band, args.norm), _read(args), open_verifier(args).pipeline
     run = region_faithfulness(pipeline, listed, bands, args.seed)
@@ -134,12 +134,12 @@ def regions(args: Arguments) -> int:
 
 
 def _report_profiles(args: Arguments, pipeline: Pipeline, groups: Any) -> int:
-    from edgefr.evaluate.profiles import mean_profiles
-    from edgefr.ops.bands import Bands
+    from edgefr.core.bands import Bands
+    from edgefr.tools.evaluate.profiles import mean_profiles
 
     result = mean_profiles(pipeline, groups, Bands(args.band, args.norm))
     if args.plot:
-        from edgefr.evaluate.experiment_plots import plot_profiles
+        from edgefr.tools.evaluate.experiment_plots import plot_profiles
 
         plot_profiles(result, pipeline.pack.embedder.manifest.name, args.plot)
     lines = [
@@ -152,7 +152,7 @@ def _report_profiles(args: Arguments, pipeline: Pipeline, groups: Any) -> int:
 
 def resolution(args: Arguments) -> int:
     """Mean heat plots of the genuine pairs: unaltered, with one photo at low resolution, and with both."""
-    from edgefr.evaluate.profiles import resolution_groups
+    from edgefr.tools.evaluate.profiles import resolution_groups
 
     genuine, pipeline = [pair for pair in _read(args) if pair.same], open_verifier(args).pipeline
     return _report_profiles(args, pipeline, resolution_groups(pipeline, genuine))
@@ -160,9 +160,9 @@ def resolution(args: Arguments) -> int:
 
 def morphs(args: Arguments) -> int:
     """Mean heat plots and their deviation, for genuine pairs and for morph pairs."""
-    from edgefr.evaluate.embeddings import AlignedPairs
-    from edgefr.evaluate.morphs import morph_groups
-    from edgefr.evaluate.pair_lists import read_photos
+    from edgefr.tools.evaluate.embeddings import AlignedPairs
+    from edgefr.tools.evaluate.morphs import morph_groups
+    from edgefr.tools.evaluate.pair_lists import read_photos
 
     if Path(args.pairs).is_dir():
         check_plots(args.plot)

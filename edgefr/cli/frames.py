@@ -24,10 +24,10 @@ from edgefr.cli.common import (
     report,
 )
 from edgefr.cli.text import decision_lines, score_text
-from edgefr.errors import MissingModelError
+from edgefr.core.errors import MissingModelError
 
 if TYPE_CHECKING:
-    from edgefr.transaction import Step
+    from edgefr.decide.transaction import Step
     from edgefr.verifier import Verifier
 
 DEMO_PLOT = "edgefr-demo.png"
@@ -66,7 +66,7 @@ def _demo_verifier(args: Arguments) -> Verifier:
 
 def demo(args: Arguments) -> int:
     """Run two transactions on a simulated camera, and plot the flagged one."""
-    from edgefr.demo import HOLDER, travellers
+    from edgefr.tools.demo import HOLDER, travellers
 
     check_plots(DEMO_PLOT)
     verifier = _demo_verifier(args)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, open_pack, open_verifier, report
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
     from edgefr.models.manifest import Model
@@ -51,7 +51,7 @@ def model_rows(chosen: Sequence[Model], pack: Pack) -> tuple[list[dict[str, Any]
 
 def models(args: Arguments) -> int:
     """List the models with their licences, or download them."""
-    from edgefr.files import write_file
+    from edgefr.core.files import write_file
     from edgefr.models.manifest import builtin_names, load_model
     from edgefr.models.store import models_folder, read_model
 
@@ -77,9 +77,9 @@ def wrap(args: Arguments) -> int:
     """Write a manifest for your own ONNX embedder. The defaults are InsightFace's: RGB, (x - 127.5) / 127.5."""
     import tempfile
 
-    from edgefr.demo import HOLDER, STRANGER
     from edgefr.models.manifest import Crop, Input, write_model
     from edgefr.models.wrap import wrap_embedder
+    from edgefr.tools.demo import HOLDER, STRANGER
 
     if {len(args.mean), len(args.std)} - {1, 3}:
         raise InputError("expected 1 or 3 values for each of --mean and --std")

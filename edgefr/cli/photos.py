@@ -16,7 +16,7 @@ from edgefr.cli.common import (
     report,
 )
 from edgefr.cli.text import explanation_lines, score_text
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 
 def add_commands(commands: Commands) -> None:
@@ -58,7 +58,7 @@ def explain(args: Arguments) -> int:
 
 def enroll(args: Arguments) -> int:
     """Save a photo's face as a reference that only you can read."""
-    from edgefr.images import is_image_file
+    from edgefr.media.images import is_image_file
 
     if is_image_file(Path(args.output)) or Path(args.output).resolve() == Path(args.photo).resolve():
         raise InputError(f"{args.output} is the photo or another image, which the reference would overwrite")

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, add_log_options, open_verifier, progress
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 _EXPOSED_TOKEN = 16  # characters, at least, where other machines can guess at it
 
@@ -32,8 +32,8 @@ def serve(args: Arguments) -> int:
     """Serve the HTTP API, the traveller's page and the officer's console."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart", "prometheus_client"))):
         raise InputError("the service's libraries are not installed: install edgefr's `serve` extra")
-    from edgefr.camera import Camera
-    from edgefr.files import state_folder
+    from edgefr.core.files import state_folder
+    from edgefr.media.camera import Camera
     from edgefr.service.access import Credentials, stored_token
     from edgefr.service.app import Server, listen
     from edgefr.service.gate import Gate

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgefr.cli.common import DONE, SOURCE_HELP, Arguments, Commands, add_command, open_verifier, progress, report
 from edgefr.cli.text import with_interval
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 
 def add_commands(commands: Commands) -> None:
@@ -32,7 +32,7 @@ def add_commands(commands: Commands) -> None:
 
 def record(args: Arguments) -> int:
     """Record a labelled clip from the site's camera, to fine-tune or calibrate on."""
-    from edgefr.record import record_clip
+    from edgefr.tools.record import record_clip
 
     if args.species and args.label == "bonafide":
         raise InputError("--species is for attacks, and the label is bonafide")
@@ -45,10 +45,10 @@ def record(args: Arguments) -> int:
 
 def calibrate(args: Arguments) -> int:
     """Set a threshold on a site's own data, and write a pack that is bound to these model files."""
-    from edgefr.evaluate.calibration import calibrate_attack, calibrate_match
-    from edgefr.evaluate.pad_lists import read_presentations
-    from edgefr.evaluate.pair_lists import read_photos
     from edgefr.models.pack import save_pack
+    from edgefr.tools.evaluate.calibration import calibrate_attack, calibrate_match
+    from edgefr.tools.evaluate.pad_lists import read_presentations
+    from edgefr.tools.evaluate.pair_lists import read_photos
 
     if (args.output / "pack.json").exists() and Path(
         getattr(args, "pack", "standard")

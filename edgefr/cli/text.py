@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from edgefr.decision import Decision
+    from edgefr.decide.decision import Decision
     from edgefr.explain.influence import Explanation
 
 

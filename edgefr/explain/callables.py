@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgefr.embed import similarity, unit
-from edgefr.errors import InputError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import InputError
+from edgefr.engine.scores import similarity, unit
 from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import assemble
-from edgefr.images import ImageLike, load_image
+from edgefr.media.images import ImageLike, load_image
 from edgefr.models.manifest import Crop, Input
-from edgefr.ops.bands import Bands
 from edgefr.ops.device import Host
-from edgefr.ops.filter_bank import FilterBank
+from edgefr.ops.mask_bands import FilterBank
 
 _BATCH = 32
 _MAX_SIZE = 512

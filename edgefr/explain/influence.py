@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from edgefr.files import PathLike
+from edgefr.core.bands import Bands
+from edgefr.core.files import PathLike
+from edgefr.core.results import Result
 from edgefr.models.manifest import Typical
-from edgefr.ops.bands import Bands
-from edgefr.results import Result
 
 Kind = Literal["match", "attack"]
 
@@ -60,8 +60,8 @@ class Explanation(Result):
 
     def plot(self, path: PathLike) -> None:
         """Writes a picture, whose type follows the name. It shows faces, so only its owner can read it."""
+        from edgefr.core.figures import save_figure
         from edgefr.explain.plots import draw
-        from edgefr.figures import save_figure
 
         save_figure(draw(self), path, private=True)
 

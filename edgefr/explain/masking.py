@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from edgefr.embed import similarity
-from edgefr.errors import InputError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import InputError
+from edgefr.core.reference import MAX_MASKED, Reference
+from edgefr.core.results import Analysis
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.scores import similarity
 from edgefr.explain.influence import Explanation, Kind, influences
 from edgefr.explain.words import notes, summarise
 from edgefr.models.manifest import MAP_SIDE, Typical
-from edgefr.ops.bands import Bands
 from edgefr.pad import attack_scores
-from edgefr.pipeline import Pipeline
-from edgefr.reference import MAX_MASKED, Reference
-from edgefr.results import Analysis
 
 Subject = Reference | np.ndarray  # an enrolled face, or an aligned crop
 

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from edgefr.core.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, tidy
 from edgefr.explain.windows import windows
-from edgefr.figures import BLUE, FILTER_NAMES, GREY, INK, ORANGE, new_figure, tidy
 
 if TYPE_CHECKING:
     from edgefr.explain.influence import Explanation

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from edgefr.errors import EdgefrError
+from edgefr.core.errors import EdgefrError
+from edgefr.engine.pipeline import Pipeline
 from edgefr.explain.influence import Explanation
-from edgefr.pipeline import Pipeline
 
 QUEUE_LENGTH = 8
 

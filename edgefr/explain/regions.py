@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from edgefr.errors import InputError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
 from edgefr.explain.influence import Explanation, Region
 from edgefr.explain.windows import GRID, windows
-from edgefr.ops.bands import Bands
-from edgefr.pipeline import Pipeline
 
 MAX_BANDS = 6
 

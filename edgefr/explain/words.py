@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from edgefr.core.bands import Bands
 from edgefr.explain.influence import Band, Kind
-from edgefr.ops.bands import Bands
 
 # A PAD model's crop may hold much more than the face.
 _DETAILS = {

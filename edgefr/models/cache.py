@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 import xxhash
 
-from edgefr.errors import InputError
-from edgefr.files import cache_folder, replacing
+from edgefr.core.errors import InputError
+from edgefr.core.files import cache_folder, replacing
 from edgefr.models.manifest import Model
-from edgefr.models.networks import members_of
+from edgefr.models.pairs import members_of
 from edgefr.models.store import read_model
 
 _CHECKSUM_BYTES = 16

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from edgefr.errors import InputError, ModelError
-from edgefr.files import PathLike, read_file, write_file
+from edgefr.core.errors import InputError, ModelError
+from edgefr.core.files import PathLike, read_file, write_file
 
 BUILTIN = Path(__file__).parent / "builtin"
 FORMAT = 1

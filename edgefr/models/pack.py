@@ -10,8 +10,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, field
 
-from edgefr.errors import ModelError
-from edgefr.files import PathLike
+from edgefr.core.errors import ModelError
+from edgefr.core.files import PathLike
 from edgefr.models.manifest import (
     BUILTIN,
     FORMAT,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from edgefr.errors import MissingModelError, ModelError
-from edgefr.files import PathLike, cache_folder
+from edgefr.core.errors import MissingModelError, ModelError
+from edgefr.core.files import PathLike, cache_folder
 from edgefr.models.manifest import Manifest, Model
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from edgefr.errors import ModelError
-from edgefr.files import read_file
+from edgefr.core.errors import ModelError
+from edgefr.core.files import read_file
 from edgefr.models.manifest import FORMAT, Input, Manifest, Output
 
 _MAX_BYTES = 2**31  # protobuf's own limit

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from edgefr import _native
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 from edgefr.models.manifest import Input
 
 Work = Callable[[], None]

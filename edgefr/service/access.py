@@ -8,8 +8,8 @@ import secrets
 from pathlib import Path
 from typing import Literal
 
-from edgefr.errors import InputError
-from edgefr.files import read_file, write_file
+from edgefr.core.errors import InputError
+from edgefr.core.files import read_file, write_file
 
 Role = Literal["full", "kiosk", "metrics"]
 

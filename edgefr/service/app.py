@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.formparsers import MultiPartParser
 
-from edgefr.errors import EdgefrError, InputError, ModelError
+from edgefr.core.errors import EdgefrError, InputError, ModelError
 from edgefr.service import limits
 from edgefr.service.access import Credentials
 from edgefr.service.connections import Connection, accept_forever, drop_overdue

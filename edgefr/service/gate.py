@@ -12,14 +12,14 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from edgefr.camera import Camera
-from edgefr.errors import CameraError, InputError
+from edgefr.core.bands import Bands
+from edgefr.core.errors import CameraError, InputError
+from edgefr.core.reference import Reference
+from edgefr.core.results import Timings, stopwatch
+from edgefr.engine.self_check import probe_frame
 from edgefr.explain.masking import explain_attack
-from edgefr.images import decode_image
-from edgefr.ops.bands import Bands
-from edgefr.probe import probe_frame
-from edgefr.reference import Reference
-from edgefr.results import Timings, stopwatch
+from edgefr.media.camera import Camera
+from edgefr.media.images import decode_image
 from edgefr.service import limits
 from edgefr.service.metrics import Metrics
 from edgefr.service.references import References

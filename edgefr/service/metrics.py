@@ -8,9 +8,9 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from edgefr.decision import Decision, Outcome
+from edgefr.core.results import Timings
+from edgefr.decide.decision import Decision, Outcome
 from edgefr.explain.queue import Pending, Status
-from edgefr.results import Timings
 
 _BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.066, 0.125, 0.25, 0.5, 1, 2, 5)
 _RECENT = 200  # transactions in the alarm rate

@@ -8,7 +8,7 @@ import time
 import uuid
 from dataclasses import replace
 
-from edgefr.reference import MAX_MASKED, Reference
+from edgefr.core.reference import MAX_MASKED, Reference
 from edgefr.service import limits
 from edgefr.service.limits import Refusal
 

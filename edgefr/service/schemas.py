@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
-from edgefr import decision, results
+from edgefr.core import results
+from edgefr.decide import decision
 from edgefr.explain import influence
 from edgefr.service.transactions import Source
 

@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edgefr.decision import STALLED_SECONDS
-from edgefr.results import Prompt
+from edgefr.core.results import Prompt
+from edgefr.decide.decision import STALLED_SECONDS
+from edgefr.decide.transaction import Step, Transaction
 from edgefr.service import limits
 from edgefr.service.limits import Refusal
 from edgefr.service.metrics import Metrics
-from edgefr.transaction import Step, Transaction
 
 Source = Literal["upload", "camera", "browser"]
 State = dict[str, Any]

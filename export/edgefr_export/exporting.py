@@ -22,7 +22,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from edgefr.backends.choose import open_backend
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 from edgefr.models.manifest import FORMAT, Manifest, Model, write_model
 from edgefr.models.store import read_model
 from edgefr_export.lineage import Lineage

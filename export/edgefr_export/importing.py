@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 from edgefr_export.loop import read_checkpoint
 from edgefr_export.networks import Config, Network, build
 from edgefr_export.networks.embedders import STAGES, EmbedderConfig

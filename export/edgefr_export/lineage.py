@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import msgspec
 
-from edgefr.evaluate.training_data import combined
 from edgefr.models.manifest import Manifest, Record, TrainedOn
+from edgefr.tools.evaluate.training_data import combined
 
 _AND = " AND "  # as in SPDX: every one of the terms applies
 

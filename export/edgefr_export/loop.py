@@ -26,8 +26,8 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from edgefr.errors import DeviceError, InputError, ModelError
-from edgefr.files import replacing, write_file
+from edgefr.core.errors import DeviceError, InputError, ModelError
+from edgefr.core.files import replacing, write_file
 from edgefr_export.lineage import Lineage
 from edgefr_export.recipe import Recipe
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 
 def _option(default: Any, text: str, *choices: str) -> Any:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from fastapi import File, Form, Request, UploadFile
 
-from edgefr.errors import InputError
-from edgefr.reference import Reference
+from edgefr.core.errors import InputError
+from edgefr.core.reference import Reference
 from edgefr.service.gate import Gate
 
 _FACE = "a photo, a passport's data group 2, or a saved reference"

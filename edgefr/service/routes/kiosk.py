@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from fastapi import APIRouter, Request, Response
 
-from edgefr.images import encode_image, reduced
+from edgefr.media.images import encode_image, reduced
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import FRAME_BODY, frame_of, gate_of
 

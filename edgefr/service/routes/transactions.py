@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, Query, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 
+from edgefr.decide.transaction import DEADLINE
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import (
     FRAME_BODY,
@@ -23,7 +24,6 @@ from edgefr.service.routes.common import (
 )
 from edgefr.service.schemas import TransactionState, answers
 from edgefr.service.transactions import Held, Source, State
-from edgefr.transaction import DEADLINE
 
 router = APIRouter(prefix="/transactions", tags=["transactions"])
 _SOURCES = "upload: you post the frames. camera: the service's own. browser: the traveller's page's webcam"

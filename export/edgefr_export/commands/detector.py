@@ -27,7 +27,7 @@ def add_commands(commands: Commands) -> None:
 
 def train_detector(args: Arguments) -> int:
     """Train a small face detector on the faces that the pack's detector finds."""
-    from edgefr.evaluate.pair_lists import read_photos
+    from edgefr.tools.evaluate.pair_lists import read_photos
 
     recipe, photos = recipe_of(args), [photo for source in args.photos for photo in read_photos(source)]
     device, teacher = start_torch(args), open_pipeline(args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from edgefr.cli.common import Arguments, Commands, add_command
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 from edgefr_export.commands.training import (
     add_training_options,
     open_pipeline,
@@ -37,7 +37,7 @@ def add_commands(commands: Commands) -> None:
 
 def train_embedder(args: Arguments) -> int:
     """Train an embedder with a margin loss, or by distillation."""
-    from edgefr.evaluate.pair_lists import read_photos
+    from edgefr.tools.evaluate.pair_lists import read_photos
 
     if args.start and (args.network or args.width):
         raise InputError("--from fixes the network, so --network and --width cannot go with it")

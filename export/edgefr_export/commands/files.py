@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, report
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 
 
 def add_commands(commands: Commands) -> None:

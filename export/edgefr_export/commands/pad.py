@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, report
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 from edgefr_export.commands.training import (
     add_training_options,
     open_pipeline,
@@ -56,7 +56,7 @@ def add_commands(commands: Commands) -> None:
 
 def train_pad(args: Arguments) -> int:
     """Train an LMFD-PAD model, by default with the paper's network and recipe."""
-    from edgefr.evaluate.pad_lists import read_presentations
+    from edgefr.tools.evaluate.pad_lists import read_presentations
     from edgefr_export.pad.faces import PadData, split
 
     if args.start and (args.preset or args.backbone or args.ablation != "full"):
@@ -82,8 +82,8 @@ def train_pad(args: Arguments) -> int:
 def fine_tune_pad(args: Arguments) -> int:
     """Fine-tune on a site's own clips, and report error rates before and after on clips that are held out."""
     from edgefr.cli.evaluate import rates_line
-    from edgefr.evaluate.pad import evaluate_pad
-    from edgefr.evaluate.pad_lists import check_apart, read_presentations
+    from edgefr.tools.evaluate.pad import evaluate_pad
+    from edgefr.tools.evaluate.pad_lists import check_apart, read_presentations
     from edgefr_export.pad.faces import PadData, split
 
     rest, test = split(read_presentations(args.list), 0.25, args.seed)

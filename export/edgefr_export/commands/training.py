@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgefr.cli.common import DONE, Arguments, given, report
-from edgefr.errors import InputError
+from edgefr.core.errors import InputError
 from edgefr_export.recipe import Recipe
 
 if TYPE_CHECKING:
     import torch
 
+    from edgefr.engine.pipeline import Pipeline
     from edgefr.models.manifest import Role
-    from edgefr.pipeline import Pipeline
     from edgefr_export.lineage import Lineage
 
 

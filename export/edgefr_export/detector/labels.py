@@ -9,12 +9,13 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from edgefr import _native, detect
+from edgefr import _native
 from edgefr.backends.base import Backend
-from edgefr.images import load_image
+from edgefr.engine import views as detect
+from edgefr.engine.photo_search import photo_views
+from edgefr.media.images import load_image
 from edgefr.models.manifest import Model
-from edgefr.ops import sampling
-from edgefr.photos import photo_views
+from edgefr.ops import scene as sampling
 
 # `points` are the box's centre and then the landmarks. A face that is not `sure` is neither taught nor background.
 FACE = np.dtype([("points", np.float32, (6, 2)), ("size", np.float32, 2), ("sure", bool)])

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgefr.images import load_image
+from edgefr.media.images import load_image
 from edgefr_export import augment
 from edgefr_export.detector.labels import FACE
 

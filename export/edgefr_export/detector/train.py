@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 import torch
 
-from edgefr.errors import InputError
-from edgefr.evaluate.pair_lists import Photo
-from edgefr.pipeline import Pipeline
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.tools.evaluate.pair_lists import Photo
 from edgefr_export import loop
 from edgefr_export.detector.labels import label
 from edgefr_export.detector.task import DetectorTask

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from edgefr.errors import InputError
-from edgefr.evaluate.embeddings import aligned_crop
-from edgefr.evaluate.pair_lists import Photo
-from edgefr.images import load_image
-from edgefr.pipeline import Pipeline
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.media.images import load_image
+from edgefr.tools.evaluate.embeddings import aligned_crop
+from edgefr.tools.evaluate.pair_lists import Photo
 
 
 class Crops:

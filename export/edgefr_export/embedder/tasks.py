@@ -12,9 +12,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from edgefr.evaluate.rates import Curve
+from edgefr.engine.pipeline import Pipeline
 from edgefr.models.manifest import Input
-from edgefr.pipeline import Pipeline
+from edgefr.tools.evaluate.rates import Curve
 from edgefr_export import augment, loop
 from edgefr_export.embedder.composites import Composites, seen_again
 from edgefr_export.embedder.crops import Crops

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 import torch
 
-from edgefr.errors import InputError
-from edgefr.evaluate.pair_lists import Photo
-from edgefr.evaluate.training_data import fingerprint_data
-from edgefr.pipeline import Pipeline
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.tools.evaluate.pair_lists import Photo
+from edgefr.tools.evaluate.training_data import fingerprint_data
 from edgefr_export import loop
 from edgefr_export.embedder.crops import Crops
 from edgefr_export.embedder.heads import DistillationHead, MarginHead

@@ -8,7 +8,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _PERMISSIVE = ("apache-2.0", "mit", "bsd-3-clause")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgefr.errors import ModelError
+from edgefr.core.errors import ModelError
 from edgefr.models.manifest import MAP_SIDE, Crop, Input, Insight, Output
 from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
 

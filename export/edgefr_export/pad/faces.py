@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from edgefr.errors import InputError
-from edgefr.evaluate.pad_lists import Presentation, check_apart, is_video, media_files, subject_key, video_of
-from edgefr.images import load_image
-from edgefr.pipeline import Pipeline
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.media.images import load_image
+from edgefr.tools.evaluate.pad_lists import Presentation, check_apart, is_video, media_files, subject_key, video_of
 
 _WINDOW = 4.5  # face sizes kept around a video frame's face: more than any PAD crop, with its jitter
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from edgefr.errors import InputError
-from edgefr.evaluate.pad_lists import (
+from edgefr.core.errors import InputError
+from edgefr.tools.evaluate.pad_lists import (
     Presentation,
     check_apart,
     check_both_classes,
@@ -18,7 +18,7 @@ from edgefr.evaluate.pad_lists import (
     media_files,
     write_presentations,
 )
-from edgefr.evaluate.tables import read_text
+from edgefr.tools.evaluate.tables import read_text
 from edgefr_export.pad.faces import split
 
 Entry = tuple[Path, str, str]  # a video, its species (empty for bona fide) and its subject

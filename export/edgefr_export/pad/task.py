@@ -12,11 +12,11 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgefr.crops import cut_out
-from edgefr.evaluate.rates import Curve
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.stages import cut_out
 from edgefr.models.manifest import Input
 from edgefr.pad import attack_scores
-from edgefr.pipeline import Pipeline
+from edgefr.tools.evaluate.rates import Curve
 from edgefr_export import augment
 from edgefr_export.loop import Batch
 from edgefr_export.pad.faces import Sample

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 import torch
 
-from edgefr.errors import InputError
-from edgefr.evaluate.training_data import fingerprint_data
-from edgefr.pipeline import Pipeline
+from edgefr.core.errors import InputError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.tools.evaluate.training_data import fingerprint_data
 from edgefr_export import loop
 from edgefr_export.exporting import export_trained
 from edgefr_export.lineage import Lineage

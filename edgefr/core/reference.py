@@ -1,0 +1,102 @@
+"""An enrolled face, and its file."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from edgefr.core.bands import Bands
+from edgefr.core.errors import InputError
+from edgefr.core.files import PathLike, read_file, write_file
+from edgefr.models.manifest import Sha256
+
+MAGIC = b"edgefr reference\n"
+FORMAT = 1
+MAX_MASKED = 8  # sets of bands whose embeddings are kept
+_MAX_BYTES = 64 * 2**20
+_DIGEST_BYTES = 32
+
+
+class _Masked(msgspec.Struct):
+    width: float
+    norm: str
+    embeddings: bytes  # (1 + bands, dimensions) little-endian float32
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class _Stored(_Header):
+    embedder: Sha256
+    size: Annotated[int, msgspec.Meta(ge=16, le=512)]
+    embedding: bytes  # little-endian float32
+    crop: bytes | None  # (size, size, 3) BGR
+    masked: list[_Masked]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Made by `Verifier.enroll`. With its crop, it is a face image."""
+
+    embedder: str  # the sha256 of the model that it belongs to
+    size: int  # of that model's crops
+    embedding: np.ndarray = field(repr=False)
+    crop: np.ndarray | None = field(repr=False)
+    # Filled as explanations need them: for each set of bands, slot 0 unmasked and slot i + 1 without band i.
+    masked: dict[Bands, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def save(self, path: PathLike) -> None:
+        """Writes a file that only its owner can read."""
+        write_file(path, self.to_bytes(), private=True)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Reference:
+        return cls.from_bytes(read_file(path, _MAX_BYTES), str(path))
+
+    def to_bytes(self) -> bytes:
+        """The magic line, a MessagePack map, and the sha256 of both."""
+        masked = [
+            _Masked(key.width, key.norm, value.astype("<f4").tobytes()) for key, value in self.masked.copy().items()
+        ]
+        crop = None if self.crop is None else self.crop.tobytes()
+        stored = _Stored(FORMAT, self.embedder, self.size, self.embedding.astype("<f4").tobytes(), crop, masked)
+        body = MAGIC + msgspec.msgpack.encode(stored)
+        return body + hashlib.sha256(body).digest()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "the reference") -> Reference:
+        if not data.startswith(MAGIC):
+            raise InputError(f"{name} is not an edgefr reference")
+        if hashlib.sha256(data[:-_DIGEST_BYTES]).digest() != data[-_DIGEST_BYTES:]:
+            raise InputError(f"{name} is damaged or truncated: its checksum is wrong")
+        body = data[len(MAGIC) : -_DIGEST_BYTES]
+        try:
+            version = msgspec.msgpack.decode(body, type=_Header).format
+            if version != FORMAT:
+                raise ValueError(f"this release reads format {FORMAT}, and the file has {version}")
+            stored = msgspec.msgpack.decode(body, type=_Stored)
+            embedding = _unit_rows(stored.embedding, 1, -1)[0]
+            masked = {}
+            for item in stored.masked:
+                bands = Bands(item.width, item.norm)
+                masked[bands] = _unit_rows(item.embeddings, len(bands.ranges(stored.size)), len(embedding))
+            shape = (stored.size, stored.size, 3)
+            crop = None if stored.crop is None else np.frombuffer(stored.crop, np.uint8).reshape(shape)
+        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise InputError(f"cannot read {name}: {error}") from error
+        return cls(stored.embedder, stored.size, embedding, crop, masked)
+
+
+def _unit_rows(data: bytes, rows: int, width: int) -> np.ndarray:
+    values = np.frombuffer(data, "<f4").reshape(rows, width)
+    # A longer vector would raise every score.
+    if not np.isfinite(values).all() or not np.allclose(
+        np.linalg.norm(values.astype(np.float64), axis=1), 1, atol=1e-4
+    ):
+        raise ValueError("its embeddings are not of unit length")
+    return values

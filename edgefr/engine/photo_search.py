@@ -1,0 +1,118 @@
+"""Finding the main face of a photo, which may be at any size and at any roll. Angles are clockwise, in degrees."""
+
+from __future__ import annotations
+
+import cmath
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from edgefr.backends.base import LARGEST_SIDE
+from edgefr.core.results import Face
+from edgefr.engine.views import View
+from edgefr.models.manifest import Model
+
+Detect = Callable[[View], Face | None]  # runs the detector on one view of the photo
+
+PHOTO_SIMILAR_SIZE = 0.75  # higher than in a frame, so that a passport's ghost portrait is never the main one
+_TAPS = 6  # enough against a print's screen and a sensor's noise; the crop itself reads every pixel
+_DOUBT = 0.28  # of the way from 1 down to the detector's threshold: upright faces mostly score higher
+_TURN_MARGIN = 0.015  # by which a turned face has to outscore the photo as it came
+_TURNS = range(45, 360, 45)  # a face is found within half such a step of upright
+_LEVEL = 3  # a measured roll under this is left as it is
+_LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
+
+
+class _Sighting(NamedTuple):
+    face: Face
+    turn: float  # of the view that it was found in
+
+    @property
+    def roll(self) -> float:
+        """Of the landmarks in that view: by the lines across the eyes and the mouth, and those down between them."""
+        left_eye, right_eye, _, left_corner, right_corner = (complex(*point) for point in self.face.landmarks)
+        across, down = right_eye - left_eye + right_corner - left_corner, left_corner - left_eye + right_corner - right_eye
+        return math.degrees(cmath.phase((across + down / 1j) * cmath.rect(1, math.radians(self.turn))))
+
+
+def _centred(centre: tuple[float, float], side: int, scale: float, large: float, turn: float) -> View:
+    origin = (centre[0] - side * scale / 2, centre[1] - side * scale / 2)
+    return View((side, side), origin, scale, centre, large, _TAPS, turn)
+
+
+def photo_views(width: int, height: int, turn: float = 0) -> Iterator[View]:
+    """Views to try in order: the usual one, one for a face that fills the photo, then finer ones."""
+    longest = max(width, height)
+    for side, filled in ((320, 256), (320, 128), (640, 640), (LARGEST_SIDE, LARGEST_SIDE)):
+        if filled <= 2 * longest or side == 320:
+            yield _centred((width / 2, height / 2), side, longest / filled, PHOTO_SIMILAR_SIZE, turn)
+
+
+def holds(face: Face, point: tuple[float, float]) -> bool:
+    left, top, width, height = face.box
+    return left <= point[0] <= left + width and top <= point[1] <= top + height
+
+
+def _look_closer(detect: Detect, face: Face, turn: float) -> Face | None:
+    """A second look at a fixed face size, so that landmarks do not depend on how a photo is framed."""
+    found = detect(_centred(face.centre, 192, face.box[2] / 80, 0.5, turn))
+    return replace(found, count=face.count, rival=face.rival) if found and holds(face, found.centre) else None
+
+
+def search_photo(detect: Detect, width: int, height: int, turn: float = 0) -> Face | None:
+    """The main face, with the photo turned by `turn`."""
+    views = itertools.islice(photo_views(width, height, turn), 2 if turn else None)
+    face = next(filter(None, map(detect, views)), None)
+    return face and (_look_closer(detect, face, turn) or face)
+
+
+def _levelled(detect: Detect, start: _Sighting) -> _Sighting:
+    """Turns the view until the face is upright in it.
+
+    A detector's landmarks follow only a part of a face's roll, a third for YuNet, so their roll gives the
+    direction but not the angle. This finds the turn at which it vanishes, by the secant method.
+    """
+    latest, gain = start, 2.0  # degrees of turn for each degree of measured roll
+    for step in range(_STEPS):
+        if abs(latest.roll) < (_LEVEL / 3 if step else _LEVEL):
+            break
+        turn = latest.turn - min(max(gain * latest.roll, -_LONGEST_STEP), _LONGEST_STEP)
+        if (face := _look_closer(detect, latest.face, turn)) is None:
+            break
+        earlier, latest = latest, _Sighting(face, turn)
+        followed = (latest.roll - earlier.roll) / (latest.turn - earlier.turn)
+        gain = 1 / min(max(followed, 0.2), 1)
+    return latest if latest.face.score > start.face.score - _TURN_MARGIN else start
+
+
+def _likely_turns(detect: Detect, face: Face) -> list[int]:
+    """The two turns in which a glance, at a quarter of a closer look's cost, is surest, if surer than upright."""
+
+    def glance(turn: float) -> float:
+        found = detect(_centred(face.centre, 96, max(face.box[2:]) / 64, 0.5, turn))
+        return found.score if found else 0
+
+    upright, scores = glance(0), {turn: glance(turn) for turn in _TURNS}
+    return [turn for turn in sorted(scores, key=scores.__getitem__)[-2:] if scores[turn] > upright]
+
+
+def search_at_any_roll(detect: Detect, width: int, height: int, detector: Model) -> Face | None:
+    """A scan has no orientation tag. A detector finds a turned face too, but less surely and with wrong landmarks."""
+    assert detector.manifest.threshold is not None
+    sure = 1 - _DOUBT * (1 - detector.manifest.threshold)
+    face = search_photo(detect, width, height)
+    as_given = face and _levelled(detect, _Sighting(face, 0)).face
+    if as_given is not None and as_given.score >= sure:
+        return as_given
+    turned = [
+        _levelled(detect, _Sighting(found, turn))
+        for turn in (_likely_turns(detect, face) if face else _TURNS)
+        if (found := _look_closer(detect, face, turn) if face else search_photo(detect, width, height, turn))
+    ]
+    best = max(turned, key=lambda sighting: sighting.face.score, default=None)
+    if best is None or best.face.score < max(sure - 2 * _TURN_MARGIN, as_given.score + _TURN_MARGIN if as_given else 0):
+        return as_given
+    main = search_photo(detect, width, height, best.turn)  # upright, another face may prove to be the main one
+    return _levelled(detect, _Sighting(main, best.turn)).face if main else best.face

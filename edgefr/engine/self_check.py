@@ -1,0 +1,53 @@
+"""Before a GPU backend is trusted, it has to agree with the CPU on a real face."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from edgefr.core.bands import Bands
+from edgefr.core.errors import DeviceError
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.scores import similarity
+from edgefr.media.images import load_image
+from edgefr.pad import attack_scores
+
+ASSETS = Path(__file__).parent / "assets"
+TOLERANCE = {"face position": 0.02, "embedding": 0.005, "attack score": 0.02, "masked embeddings": 0.005}
+
+
+def probe_frame() -> np.ndarray:
+    """A portrait in a 640×480 frame."""
+    return np.pad(load_image(ASSETS / "astronaut.jpg")[:480], ((0, 0), (128, 0), (0, 0)), mode="edge")
+
+
+def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
+    """Position in face widths, embeddings as 1 − cosine, and the attack score as it is."""
+    frame = probe_frame()
+    ours, theirs = tested.analyze(frame), trusted.analyze(frame)
+    if ours.face is None or theirs.face is None:
+        raise DeviceError(f"{(tested if ours.face is None else trusted).labels[1]} finds no face in the probe picture")
+    assert ours.embedding is not None and theirs.embedding is not None and theirs.crop is not None
+    assert ours.attack_score is not None and theirs.attack_score is not None
+    attack = [abs(ours.attack_score - theirs.attack_score)]
+    for model, crop in zip(tested.pack.pad, theirs.pad_crops, strict=True):
+        # Upside down, so that a model which calls everything bona fide does not pass.
+        first, second = (attack_scores(model, side.run_crops(model, [crop[::-1]])) for side in (tested, trusted))
+        attack.append(float(np.abs(first - second).max()))
+    masked = similarity(*(side.embed([theirs.crop], Bands()) for side in (tested, trusted)))
+    return {
+        "face position": float(np.abs(np.subtract(ours.face.box, theirs.face.box)).max() / theirs.face.box[2]),
+        "embedding": 1 - float(similarity(ours.embedding, theirs.embedding)),
+        "attack score": max(attack),
+        "masked embeddings": 1 - float(masked.min()),
+    }
+
+
+def check_agreement(tested: Pipeline, trusted: Pipeline) -> None:
+    for name, difference in differences(tested, trusted).items():
+        if not difference <= TOLERANCE[name]:
+            raise DeviceError(
+                f"{tested.labels[1]} is refused: its {name} differs from the CPU's by {difference:.3g}, "
+                f"and {TOLERANCE[name]} is allowed"
+            )

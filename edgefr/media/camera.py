@@ -1,0 +1,185 @@
+"""A live source: a camera index or device, `csi[:N]` on a Jetson, an RTSP address or a GStreamer pipeline."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from edgefr.core.addresses import source_name
+from edgefr.core.errors import CameraError, InputError
+from edgefr.core.files import PathLike
+from edgefr.media.monitor import StreamMonitor
+
+_RETRY_SECONDS = 0.5
+_FRESH_SECONDS = 0.5  # an older frame may show the traveller before
+
+
+def csi_pipeline(sensor: int) -> str:
+    """A CSI camera on a Jetson Orin, at 1280×720 and 30 frames a second."""
+    return (
+        f"nvarguscamerasrc sensor-id={sensor}"
+        " ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1,format=NV12"
+        " ! nvvidconv ! video/x-raw,format=BGRx ! videoconvert ! video/x-raw,format=BGR"
+        " ! appsink drop=true max-buffers=1 sync=false"
+    )
+
+
+def is_live(name: str) -> bool:
+    # A stable name under /dev/v4l is a camera's even while it is unplugged, and its link is gone.
+    named = re.match(r"(?i)(rtsps?|https?)://|csi(:[0-9])?$|[0-9]{1,3}$|/dev/v4l/by-(id|path)/.", name)
+    return bool(named) or "!" in name.split() or _device_index(name) is not None
+
+
+def _device_index(name: str) -> int | None:
+    """Returns N if `name` is /dev/videoN, or a link that now leads there."""
+    try:
+        device = re.fullmatch(r"/dev/video([0-9]{1,3})", os.path.realpath(name))
+    except (OSError, ValueError):
+        return None
+    return int(device[1]) if device else None
+
+
+def _open(source: int | str, timeout: float) -> cv2.VideoCapture:
+    if isinstance(source, int):
+        return cv2.VideoCapture(source)
+    if "://" not in source and "!" not in source.split():
+        # The link is followed at every reconnection: a camera that is plugged in again may get another number.
+        index = _device_index(source)
+        return cv2.VideoCapture() if index is None else cv2.VideoCapture(index)
+    # Both libraries print addresses, credentials and all, when a stream fails.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+    limit = round(1000 * timeout)
+    options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, max(limit, 10_000), cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
+    if "!" not in source.split():
+        # Each further decoding thread holds one frame back.
+        return cv2.VideoCapture(source, cv2.CAP_FFMPEG, [*options, cv2.CAP_PROP_N_THREADS, 1])
+    if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+        raise CameraError("this OpenCV has no GStreamer (PyPI's has none): use the system's OpenCV")
+    return cv2.VideoCapture(source, cv2.CAP_GSTREAMER, options)
+
+
+class _Reader(threading.Thread):
+    """Reads as fast as the source gives frames, keeps the newest, and reconnects."""
+
+    def __init__(self, source: int | str, timeout: float) -> None:
+        super().__init__(name="edgefr camera", daemon=True)
+        self._source, self._timeout = source, timeout
+        self.changed, self.closed = threading.Condition(), threading.Event()
+        self.newest: np.ndarray | None = None
+        self.arrived = -math.inf
+        self.fault: str | None = None  # why there is no newest frame
+        self.breaks = 0  # how often a run of frames has ended in a fault
+        self._monitor = StreamMonitor(memory=1)  # loops are left to the transaction
+        self.capture = _open(source, timeout)
+
+    def _next(self) -> np.ndarray:
+        asked = time.monotonic()
+        received, frame = self.capture.read()
+        now = time.monotonic()
+        if not received or now - asked > self._timeout:  # FFmpeg answers a time-out with what it had held back
+            raise CameraError("stopped giving frames")
+        # Only exact copies call for a reconnection. Under a ticking clock the link works, and the scene may be empty.
+        self._monitor.is_new(frame, now)
+        if self._monitor.identical_seconds > self._timeout:
+            raise CameraError("repeats one frozen picture")
+        return frame
+
+    def run(self) -> None:
+        while not self.closed.is_set():
+            try:
+                if not self.capture.isOpened():
+                    self.capture = _open(self._source, self._timeout)
+                self._publish(self._next(), None)
+            except (CameraError, cv2.error) as error:
+                self._publish(None, str(error) if isinstance(error, CameraError) else "failed in OpenCV")
+                self.capture.release()
+                self.closed.wait(_RETRY_SECONDS)
+        self.capture.release()
+
+    def _publish(self, frame: np.ndarray | None, fault: str | None) -> None:
+        with self.changed:
+            self.breaks += frame is None and self.newest is not None
+            self.newest, self.fault, self.arrived = frame, fault, time.monotonic()
+            self.changed.notify_all()
+
+    def stop(self) -> None:
+        self.closed.set()
+        with self.changed:
+            self.changed.notify_all()
+        if self is not threading.current_thread():
+            self.join()
+
+
+class Camera:
+    """Iterating gives the newest frame each time, however slow the consumer is, and never one twice."""
+
+    def __init__(self, source: int | PathLike = 0, timeout: float = 3.0) -> None:
+        """A camera that drops, or gives nothing new for `timeout` seconds, raises `CameraError` and reconnects."""
+        source = source if isinstance(source, int) else str(source)
+        self.name = f"camera {source_name(source)}"
+        if not is_live(str(source)):
+            raise InputError(f"{source_name(source)} is not a camera index or device, a stream or a GStreamer pipeline")
+        if not 0 < timeout <= 600:
+            raise InputError(f"expected a timeout over 0 and up to 600 seconds, got {timeout!r}")
+        if preset := re.fullmatch(r"(?i)csi(?::([0-9]))?", str(source)):
+            source = csi_pipeline(int(preset[1] or 0))
+        elif re.fullmatch(r"[0-9]+", str(source)):
+            source = int(source)
+        self._timeout, self._reader = timeout, _Reader(source, timeout)
+        if not self._reader.capture.isOpened():
+            raise CameraError(f"cannot open {self.name}")
+        self._taken, self._breaks = -math.inf, 0  # the reader's `arrived` and `breaks` at the last read
+        self._reader.start()
+        self._stop = weakref.finalize(self, self._reader.stop)  # a camera that is dropped frees its device
+
+    def peek(self) -> np.ndarray | None:
+        """The newest frame, which `read` can still give. `None` while the camera has a fault."""
+        with self._reader.changed:
+            return self._reader.newest if time.monotonic() - self._reader.arrived < self._timeout else None
+
+    def read(self) -> np.ndarray:
+        reader, now = self._reader, time.monotonic()
+        with reader.changed:
+            if now - self._taken > self._timeout:  # nobody was reading, so earlier breaks interrupted nobody
+                self._breaks = reader.breaks
+            since = max(self._taken, now - _FRESH_SECONDS)
+
+            def ready() -> bool:
+                return reader.newest is not None and reader.arrived > since
+
+            reader.changed.wait_for(
+                lambda: ready() or reader.breaks > self._breaks or reader.closed.is_set(), self._timeout
+            )
+            broken, self._breaks = reader.breaks > self._breaks, reader.breaks
+            if reader.closed.is_set():
+                raise CameraError(f"{self.name} is closed")
+            if broken or not ready():
+                cause = "was interrupted" if broken else f"gave no frame for {self._timeout:g} seconds"
+                raise CameraError(f"{self.name} {reader.fault or cause}")
+            assert reader.newest is not None
+            self._taken = reader.arrived
+            return reader.newest
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        with self._reader.changed:  # only what comes from now on
+            self._taken, self._breaks = time.monotonic(), self._reader.breaks
+        while True:
+            yield self.read()
+
+    def close(self) -> None:
+        self._stop()
+
+    def __enter__(self) -> Camera:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

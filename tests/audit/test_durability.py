@@ -1,0 +1,154 @@
+"""A record that was acknowledged stays in the log, whatever else happens in its folder or its process."""
+
+import multiprocessing
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import edgefr
+from edgefr.audit.log import AuditLog
+from toys import frame, frames
+
+forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "log"
+
+
+def add(log, *names):
+    for name in names:
+        log.add_decision(name, {"outcome": "accept"}, {})
+
+
+def read_elsewhere(folder):
+    """Returns the decisions that another process finds, in a chain that it finds intact."""
+    code = (
+        "import sys; from edgefr.audit.log import AuditLog; log = AuditLog(sys.argv[1], create=False)\n"
+        "assert log.chain.verify()[2] is None; print(*(record.decision for record in log.chain)); log.close()"
+    )
+    return subprocess.check_output([sys.executable, "-c", code, folder], text=True).split()
+
+
+def test_the_gates_own_process_may_copy_the_folder(folder, tmp_path):
+    """Closing any handle of a file drops all of the process's POSIX locks on it."""
+    with closing(AuditLog(folder)) as log:
+        add(log, "a", "b")
+        shutil.copytree(folder, tmp_path / "copy")
+        assert read_elsewhere(folder) == ["a", "b"]
+        add(log, "c", "d", "e")
+        assert read_elsewhere(folder) == list("abcde")
+
+
+def test_every_file_but_the_database_may_be_deleted(folder):
+    with closing(AuditLog(folder)) as log:
+        for count, name in enumerate("abc", 1):
+            add(log, name)
+            for path in folder.glob("audit.sqlite-*"):
+                path.unlink()
+            assert read_elsewhere(folder) == list("abc"[:count])
+
+
+@forks
+def test_a_forked_child_may_outlive_its_parents_log(folder):
+    context, log = multiprocessing.get_context("fork"), AuditLog(folder)
+    add(log, "before")
+    parent_closed = context.Event()
+    child = context.Process(target=lambda: (parent_closed.wait(), add(log, "child")))
+    child.start()
+    log.close()
+    parent_closed.set()
+    child.join()
+    assert (child.exitcode, read_elsewhere(folder)) == (0, ["before", "child"])
+
+
+@forks
+def test_forks_and_copies_in_the_middle_of_writes_lose_nothing(folder):
+    context, log, stop = multiprocessing.get_context("fork"), AuditLog(folder), threading.Event()
+    written = []
+
+    def write():
+        while not stop.wait(0.001):
+            add(log, name := f"parent{len(written)}")
+            written.append(name)
+
+    def copy():
+        while not stop.wait(0.0005):
+            (folder / "audit.sqlite").read_bytes()
+
+    names = [[f"child{child}-{number}" for number in range(10)] for child in range(6)]
+    children = [context.Process(target=add, args=(log, *own), daemon=True) for own in names]
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(write), pool.submit(copy)]
+        try:
+            for child in children:
+                child.start()
+                child.join(30)
+        finally:
+            stop.set()
+    assert [job.exception() for job in jobs] == [None] * 2 and [child.exitcode for child in children] == [0] * 6
+    assert sorted(read_elsewhere(folder)) == sorted(written + [name for own in names for name in own])
+
+
+def test_an_older_copy_put_over_a_running_log_gives_error(toy_pack, folder):
+    with edgefr.Verifier("cpu", pack=toy_pack, log=folder) as verifier:
+        older = (folder / "audit.sqlite").read_bytes()
+        assert verifier.verify(frame(), frames(5)).accepted
+        (folder / "audit.sqlite").write_bytes(older)
+        decision = verifier.verify(frame(), frames(5))
+    assert (decision.outcome, decision.reasons) == ("error", ("log_fault",))
+
+
+def test_records_that_an_earlier_release_left_in_a_write_ahead_log_are_kept(folder, tmp_path):
+    earlier = shutil.copytree(Path(__file__).parent / "fixtures" / "log-1", tmp_path / "earlier")
+    with closing(sqlite3.connect(earlier / "audit.sqlite", isolation_level=None)) as database:
+        last = database.execute("SELECT * FROM records WHERE number = 4").fetchone()
+        database.executescript("DELETE FROM records WHERE number = 4; PRAGMA wal_checkpoint(TRUNCATE)")
+        database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", last)
+        shutil.copytree(earlier, folder)  # as a kill leaves it
+    assert (folder / "audit.sqlite-wal").stat().st_size
+    with closing(AuditLog(folder)) as log:
+        add(log, "new")
+        assert [path.name for path in folder.iterdir()] == ["audit.sqlite"]
+    assert read_elsewhere(folder)[3:] == [last[3], "new"]
+
+
+def test_a_backup_beside_a_busy_gate_is_whole_and_private(cli, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefr.audit.hash_chain._PAGE", 7)
+    with closing(AuditLog(folder)) as log, ThreadPoolExecutor() as pool:
+        names = [str(number) for number in range(100)]
+        add(log, *names[:30])
+        writing = pool.submit(add, log, *names[30:])
+        status, out, _ = cli("audit", "backup", folder, "-o", tmp_path / "copy", "--json")
+        writing.result()
+    assert status == 0 and out["records"] >= 30
+    assert (read_elsewhere(tmp_path / "copy"), read_elsewhere(folder)) == (names[: out["records"]], names)
+    assert cli("audit", "verify", folder, "--head", out["head"])[0] == 0
+    assert [path.stat().st_mode & 0o77 for path in (tmp_path / "copy", *(tmp_path / "copy").iterdir())] == [0, 0]
+    for taken in (folder, tmp_path / "copy"):
+        status, _, err = cli("audit", "backup", folder, "-o", taken)
+        assert status == 2 and "holds a log" in err
+
+
+def test_a_backup_does_not_hide_a_removed_record(cli, folder, tmp_path):
+    add(AuditLog(folder), "a", "b")
+    with closing(sqlite3.connect(folder / "audit.sqlite")) as database:
+        database.executescript("DELETE FROM records WHERE number = 2")
+    status, out, _ = cli("audit", "backup", folder, "-o", tmp_path / "copy")
+    assert status == 1 and "record 2 is missing" in out
+
+
+@pytest.mark.parametrize("asked", [[], ["--evidence"]])
+def test_a_backup_holds_faces_only_when_asked(cli, folder, tmp_path, asked):
+    AuditLog(folder, evidence_days=1).add_decision("a", {"outcome": "refer"}, {"scene": frame()})
+    assert cli("audit", "backup", folder, "-o", tmp_path / "copy", *asked)[0] == 0
+    copy = AuditLog(tmp_path / "copy", create=False)
+    assert bool(copy.evidence.read("a", copy.entry("a")["evidence"], "scene")) == bool(asked)
