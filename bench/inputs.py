@@ -54,7 +54,7 @@ class Setup:
         if self.source is None:
             pictures = simulated_camera(load_image(HOLDER), count)
         else:
-            pictures = (frame for frame, _ in read_frames(self.source))
+            pictures = (frame.data for frame, _ in read_frames(self.source))
         return [_fitted(picture, width, height) for picture in itertools.islice(pictures, count)]
 
     @functools.cached_property

@@ -10,7 +10,7 @@ from typing import Any
 from bench.inputs import Setup
 from bench.processes import Service
 from bench.timing import Call, Case, Timed
-from edgefr.decide.decision import EARLIEST_ACCEPT
+from edgefr.core.settings import DecisionSettings
 from edgefr.tools.demo import STRANGER
 
 
@@ -60,7 +60,11 @@ def run(setup: Setup) -> Iterator[Case]:
         return lambda: verifier.verify(reference, frames).match_score
 
     def theirs(stock) -> Call:
-        return partial(stock.verify, stock.enroll(setup.files()[-1].read_bytes()), setup.frames()[:EARLIEST_ACCEPT])
+        return partial(
+            stock.verify,
+            stock.enroll(setup.files()[-1].read_bytes()),
+            setup.frames()[: DecisionSettings().earliest_accept],
+        )
 
     yield Case("Accept and log, frames at once, Python", ours, setup.stocks(theirs), lambda a, b: abs(a - b) < 0.1)
     yield Case("Accept at 30 fps, Python", partial(_traveller, setup, 30), floor=lambda: 4000 / 30)

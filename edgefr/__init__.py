@@ -7,7 +7,17 @@ import os
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from edgefr.core.errors import CameraError, DeviceError, EdgefrError, InputError, LogError, ModelError, NoFaceError
+from edgefr.core.errors import (
+    CameraError,
+    DeviceError,
+    EdgefrError,
+    InputError,
+    LogError,
+    ModelError,
+    NoFaceError,
+    PoorPictureError,
+)
+from edgefr.core.version import __version__
 
 # Python started in the checkout imports the sources, and finds the compiled module in the installed package.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -17,39 +27,58 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from edgefr.core.reference import Reference
-    from edgefr.core.results import Prompt
-    from edgefr.decide.decision import Decision, Outcome
+    from edgefr.core.results import Analysis, Comparison, Face, Outcome, Prompt
+    from edgefr.core.settings import Settings
+    from edgefr.decide.decision import Decision
+    from edgefr.decide.transaction import Step, Transaction
     from edgefr.explain.callables import explain_crops
     from edgefr.explain.influence import Explanation
     from edgefr.media.camera import Camera
+    from edgefr.media.frames import Frame
     from edgefr.verifier import Verifier
 
 __all__ = [
+    "Analysis",
     "Camera",
     "CameraError",
+    "Comparison",
     "Decision",
     "DeviceError",
     "EdgefrError",
     "Explanation",
+    "Face",
+    "Frame",
     "InputError",
     "LogError",
     "ModelError",
     "NoFaceError",
     "Outcome",
+    "PoorPictureError",
     "Prompt",
     "Reference",
+    "Settings",
+    "Step",
+    "Transaction",
     "Verifier",
+    "__version__",
     "explain_crops",
 ]
 
 # Imported on first use, so that `edgefr --help` loads neither NumPy nor OpenCV.
 _HOMES = {
-    "Camera": "camera",
-    "Decision": "decision",
+    "Analysis": "core.results",
+    "Camera": "media.camera",
+    "Comparison": "core.results",
+    "Decision": "decide.decision",
     "Explanation": "explain.influence",
-    "Outcome": "decision",
-    "Prompt": "results",
-    "Reference": "reference",
+    "Face": "core.results",
+    "Frame": "media.frames",
+    "Outcome": "core.results",
+    "Prompt": "core.results",
+    "Reference": "core.reference",
+    "Settings": "core.settings",
+    "Step": "decide.transaction",
+    "Transaction": "decide.transaction",
     "Verifier": "verifier",
     "explain_crops": "explain.callables",
 }

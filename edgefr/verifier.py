@@ -4,38 +4,43 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from statistics import fmean
 
 import numpy as np
 
 from edgefr.audit.log import AuditLog
+from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.errors import CameraError, InputError, NoFaceError, PoorPictureError
 from edgefr.core.files import PathLike, read_file
 from edgefr.core.reference import MAGIC, Reference
 from edgefr.core.results import Analysis, Comparison, PadResult
+from edgefr.core.settings import MAX_DEADLINE, Settings, as_settings
 from edgefr.decide.decision import Decision
-from edgefr.decide.recorder import Conclusions
-from edgefr.decide.transaction import DEADLINE, MAX_DEADLINE, Step, Transaction
+from edgefr.decide.recorder import DecisionRecorder, log_explanation
+from edgefr.decide.transaction import Step, Transaction, TransactionOptions
+from edgefr.engine.attack_check import analyze_for_attack, check_attack
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
+from edgefr.engine.scheduler import Priority, Scheduler
 from edgefr.engine.scores import similarity
-from edgefr.engine.self_check import check_agreement
+from edgefr.engine.self_check import check_against_cpu, sample_frame
 from edgefr.explain.influence import Explanation
-from edgefr.explain.masking import Subject, explain_match, masked_embeddings
+from edgefr.explain.masking import Subject, explain_attack, explain_match, masked_embeddings
+from edgefr.explain.queue import ExplanationQueue, QueuedExplanation
 from edgefr.explain.regions import find_regions
 from edgefr.media import images
-from edgefr.media.images import ImageLike
+from edgefr.media.frames import FrameLike, as_camera_frame, as_photo
 from edgefr.media.sources import Source, is_still, read_frames
 from edgefr.models.pack import load_pack
 
-FaceLike = Reference | ImageLike  # a path or bytes may hold a photo or a saved reference
+FaceLike = Reference | FrameLike  # a path or bytes may hold a photo or a saved reference
 
 
 @contextmanager
@@ -57,7 +62,7 @@ class Verifier:
         device: str = "auto",
         *,
         pack: PathLike = "standard",
-        backend: str | None = None,
+        backend: str | Backend | None = None,
         models: PathLike | None = None,
         detector: PathLike | None = None,
         embedder: PathLike | None = None,
@@ -66,23 +71,67 @@ class Verifier:
         precision: str = "auto",
         log: PathLike | None = None,
         evidence_days: float | None = None,
+        settings: Settings | PathLike | None = None,
     ) -> None:
         """With `log`, a folder, each decision is durable there before it is returned.
 
         With `evidence_days` too, pictures of flagged decisions are kept there for that long.
+        `settings` is a `Settings`, or the path of a settings file.
         """
         if log is None and evidence_days is not None:
             raise InputError("evidence is kept in the audit log, and no log is named")
-        self.pack = load_pack(pack, detector=detector, embedder=embedder, pad=pad, models=models)
-        self.pipeline = Pipeline(self.pack, open_backend(device, backend, threads, precision))
-        self.backend = self.pipeline.labels[1]
-        if self.pipeline.backend.device.name != "cpu":
-            check_agreement(self.pipeline, Pipeline(self.pack, open_backend("cpu", threads=threads)))
-        self.conclusions = Conclusions(self.pipeline, None if log is None else AuditLog(log, evidence_days))
+        self.settings = as_settings(settings)
+        rules = self.settings.decision
+        loaded = load_pack(pack, detector=detector, embedder=embedder, pad=pad, models=models)
+        self.pack = loaded.with_thresholds(rules.match_threshold, rules.attack_threshold, rules.refer_margin)
+        named = backend is None or isinstance(backend, str)
+        self._backend: Backend = open_backend(device, backend, threads, precision) if named else backend  # type: ignore[arg-type,assignment]
+        self._scheduler = Scheduler(self.pack, self._backend, self.settings)
+        self.backend = self._scheduler.origin["backend"]
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
+            pipeline.load_frame_networks()
+            if not self._backend.device.runs_at_once:
+                check_against_cpu(pipeline, threads)
+        self.log = None if log is None else AuditLog(log, evidence_days)
+        self._explanations = ExplanationQueue(self._scheduler)
+        self._recorder = DecisionRecorder(self.pack, self.settings, self._explanations, self.log)
+        if self.log is not None:
+            self.on_explanation(partial(log_explanation, self.log))
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """A pipeline outside the scheduler, for a tool that runs the networks itself on one thread."""
+        return Pipeline(self.pack, self._backend.on_new_stream(), self.settings)
+
+    @property
+    def healthy(self) -> bool:
+        """False from a fault of the backend until its next success."""
+        return self._scheduler.healthy
+
+    def on_explanation(self, listener: Callable[[QueuedExplanation], None]) -> None:
+        """`listener` will hear of each decision's explanation that is done, skipped or failed, on any thread."""
+        self._explanations.listeners.append(listener)
+
+    def warm_up(self, sizes: Iterable[tuple[int, int]] = ()) -> None:
+        """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
+            for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
+                pipeline.analyze(np.full((height, width, 3), 128, np.uint8))
+            frame = pipeline.analyze(sample_frame())
+            if frame.crop is None:
+                return
+            check_attack(pipeline, [frame])
+        with self._scheduler.lend(Priority.REQUEST) as pipeline:
+            pipeline.embed([crop := pipeline.align(sample_frame(), "the sample picture")])
+        self._scheduler.submit(partial(explain_attack, reference=None, frame=frame, bands=Bands())).result()
+        self._scheduler.submit(partial(explain_match, reference=crop, probe=crop, bands=Bands())).result()
 
     def close(self) -> None:
-        """Finishes the queued explanations, and closes the log. Python's exit does the same."""
-        self.conclusions.close()
+        """Finishes the queued explanations, ends every thread and closes the log. Python's exit does the same."""
+        self._scheduler.close()
+        self.__dict__.pop("pipeline", None)
+        if self.log is not None:
+            self.log.close()
 
     def __enter__(self) -> Verifier:
         return self
@@ -90,24 +139,32 @@ class Verifier:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def enroll(self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False) -> Reference:
+    def enroll(
+        self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False, prepare: bool = False
+    ) -> Reference:
         """Refuses a face so poor that it could match a stranger's, with a `PoorPictureError` that names the cause.
 
-        Without `keep_image`, the reference holds no picture and explains only the default bands.
+        With `prepare`, the reference holds its own half of an explanation with the default bands, also when saved.
+        Without `keep_image`, it holds that and no picture, so it explains only those bands.
         """
         subject, face_width = self._subject(photo, aligned)
         if isinstance(subject, Reference):
             reference = subject
         else:
-            embedding = self.pipeline.embed([subject])[0, 0]
+            with self._scheduler.lend(Priority.REQUEST) as pipeline:
+                embedding = pipeline.embed([subject])[0, 0]
             reference = Reference(self.pack.embedder.manifest.sha256, len(subject), embedding, subject)
-        if problems := reference_problems(reference.crop, reference.embedding, self.pack, face_width):
-            cause = REFERENCE_CAUSES[problems[0]]
-            raise PoorPictureError(f"the face in {images.name_of(photo)} is {cause}: use a better photo", problems)
-        if keep_image:
+        limits = self.settings.quality
+        if problems := reference_problems(reference.crop, reference.embedding, self.pack, face_width, limits):
+            causes = " and ".join(REFERENCE_CAUSES[name] for name in problems)
+            raise PoorPictureError(f"the face in {images.name_of(photo)} is {causes}: use a better photo", problems)
+        if keep_image and not prepare:
             return reference
-        (masked,) = masked_embeddings(self.pipeline, [reference], Bands())
-        return replace(reference, crop=None, masked={Bands(): masked})
+        with self._scheduler.lend(Priority.REQUEST) as pipeline:
+            masked = {Bands(): masked_embeddings(pipeline, [reference], Bands())[0]}
+        if keep_image:
+            return replace(reference, masked={**reference.masked, **masked})
+        return replace(reference, crop=None, masked=masked)
 
     def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
         """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
@@ -118,7 +175,14 @@ class Verifier:
         score = float(similarity(one.embedding, other.embedding))
         threshold = self.pack.match_threshold
         match = None if threshold is None else score >= threshold
-        return Comparison(score, threshold, match, *self.pipeline.labels, fmr=self.pack.fmr(score))
+        return Comparison(
+            score,
+            threshold,
+            match,
+            **self._scheduler.origin,
+            fmr=self.pack.fmr(score),
+            fmr_is_bound=self.pack.fmr_is_bound(score),
+        )
 
     def explain(
         self,
@@ -137,19 +201,27 @@ class Verifier:
         it gives way to other threads' frames, as a decision's explanation does. It takes poor faces too.
         """
         bands = Bands(band, norm)
-        pipeline = self.pipeline.yielding(threading.Event()) if background else self.pipeline
         with _named("reference", reference):
             enrolled, _ = self._subject(reference, aligned)
         with _named("probe", probe):
             presented, _ = self._subject(probe, aligned)
-        result = explain_match(pipeline, enrolled, presented, bands)
-        return replace(result, regions=find_regions(self.pipeline, result, where)) if where else result
 
-    def analyze(self, frame: ImageLike) -> Analysis:
-        """One camera frame through every stage."""
-        return self.pipeline.analyze(images.load_image(frame))
+        def explained(pipeline: Pipeline) -> Explanation:
+            result = explain_match(pipeline, enrolled, presented, bands)
+            return replace(result, regions=find_regions(pipeline, result, where)) if where else result
 
-    def pad(self, source: Source, *, seconds: float = DEADLINE) -> PadResult:
+        if background:
+            return self._scheduler.submit(explained).result()
+        with self._scheduler.lend(Priority.REQUEST) as pipeline:
+            return explained(pipeline)
+
+    def analyze(self, frame: FrameLike) -> Analysis:
+        """One camera frame through the stages that every frame gets. For the whole attack check, use `pad`."""
+        upright = as_camera_frame(frame, self.settings.camera)
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
+            return pipeline.analyze(upright)
+
+    def pad(self, source: Source, *, seconds: float = 10) -> PadResult:
         """The mean attack score of the frames with a face. A live source stops after `seconds`.
 
         Poor frames count too, except those that PAD cannot judge: grey ones, and those with too little around the face.
@@ -158,10 +230,11 @@ class Verifier:
             raise InputError(f"expected over 0 and up to {MAX_DEADLINE:g} seconds, got {seconds!r}")
         scores, count, still, end = [], 0, is_still(source), time.monotonic() + seconds
         obstacles: set[str] = set()
-        with closing(read_frames(source)) as frames:
+        with closing(read_frames(source, self.settings.camera)) as frames:
             for frame, timestamp in frames:
                 count += 1
-                analysis = self.pipeline.analyze(frame, search=still, embed=False)
+                with self._scheduler.lend(Priority.FRAME) as pipeline:
+                    analysis = analyze_for_attack(pipeline, frame, search=still)
                 if analysis.quality is not None and analysis.attack_score is not None:
                     if found := PAD_OBSTACLES.keys() & analysis.quality.problems:
                         obstacles |= found
@@ -177,30 +250,31 @@ class Verifier:
             raise NoFaceError(f"no face found in {name}")
         mean, threshold = fmean(scores), self.pack.attack_threshold
         attack = None if threshold is None else mean >= threshold
-        return PadResult(mean, threshold, attack, count, len(scores), *self.pipeline.labels)
+        return PadResult(mean, threshold, attack, count, len(scores), **self._scheduler.origin)
 
     def transaction(
         self,
         reference: FaceLike,
         *,
-        deadline: float = DEADLINE,
+        deadline: float | None = None,
         explain: str = "flagged",
         band: float = 8,
         norm: str = "l2",
         label: str = "",
     ) -> Transaction:
         """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log."""
-        bands = Bands(band, norm)
+        deadline = self.settings.decision.deadline if deadline is None else deadline
+        options = TransactionOptions(deadline, explain, Bands(band, norm), label)
         with _named("reference", reference):
             enrolled = self.enroll(reference)
-        return Transaction(self.pipeline, self.conclusions, enrolled, deadline, explain, bands, label)
+        return Transaction(self._scheduler, self._recorder, enrolled, options)
 
     def verify(
         self,
         reference: FaceLike,
         source: Source,
         *,
-        deadline: float = DEADLINE,
+        deadline: float | None = None,
         explain: str = "flagged",
         band: float = 8,
         norm: str = "l2",
@@ -214,7 +288,7 @@ class Verifier:
                 "use compare or pad"
             )
         transaction = self.transaction(reference, deadline=deadline, explain=explain, band=band, norm=norm, label=label)
-        with transaction, closing(read_frames(source)) as frames:
+        with transaction, closing(read_frames(source, self.settings.camera)) as frames:
             try:
                 for frame, timestamp in frames:
                     step = transaction.push(frame, timestamp)
@@ -241,12 +315,11 @@ class Verifier:
             if (face.embedder, face.size, face.embedding.shape) != wanted:
                 raise InputError(f"{title} was made for another embedder than {embedder.manifest.name}: enroll again")
             return face, math.inf
-        picture = images.load_image(face)
-        if not aligned:
-            found, crop = self.pipeline.main_face(picture, name)
-            return crop, found.box[2]
-        if picture.shape[:2] != (size, size):
-            raise InputError(
-                f"expected an aligned crop of {size}×{size}, but {name} is {picture.shape[1]}×{len(picture)}"
-            )
-        return np.array(picture), math.inf
+        photo = as_photo(face)
+        if aligned and (photo.width, photo.height) != (size, size):
+            raise InputError(f"expected an aligned crop of {size}×{size}, but {name} is {photo.width}×{photo.height}")
+        with self._scheduler.lend(Priority.REQUEST) as pipeline:
+            if aligned:
+                return pipeline.reduce(photo, size), math.inf
+            found, crop = pipeline.main_face(photo, name)
+        return crop, found.box[2]

@@ -5,7 +5,7 @@
 namespace edgefr {
 
 struct Face {
-    enum Place { kInZone, kTooFar, kAside };
+    enum Place { kInZone, kTooFar, kOutside };
 
     float box[4];         // left, top, width, height
     float landmarks[10];  // x, y of the eyes, the nose and the mouth's corners, picture-left first
@@ -134,7 +134,7 @@ struct ChooseFace {
             face.box[axis] = centre[axis] - face.box[2 + axis] / 2;
             aside |= centre[axis] < view.zone[axis] || centre[axis] > view.zone[2 + axis];
         }
-        face.place = aside ? Face::kAside : face.box[2] < view.narrowest ? Face::kTooFar : Face::kInZone;
+        face.place = aside ? Face::kOutside : face.box[2] < view.narrowest ? Face::kTooFar : Face::kInZone;
         return face;
     }
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "chain.h"
+#include "conv_stack.h"
 #include "crop.h"
 #include "faces.h"
 #include "letterbox.h"
@@ -89,8 +89,8 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
     DESCRIBE(Layer, "layer", FIELD(depthwise), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in_side),
              FIELD(out_side), FIELD(inputs), FIELD(outputs), FIELD(weights), FIELD(affine), FIELD(target))
-    DESCRIBE(Chain, "chain", FIELD(layers), FIELD(count), FIELD(values), FIELD(input), FIELD(scratch), FIELD(parts),
-             FIELD(state), FIELD(member), FIELD(lanes))
+    DESCRIBE(ConvStack, "conv_stack", FIELD(layers), FIELD(count), FIELD(values), FIELD(input), FIELD(scratch), FIELD(parts),
+             FIELD(state), FIELD(thread), FIELD(lanes))
     module.attr("layouts") = layouts;
 
     module.def("letterbox", launch<Letterbox>);
@@ -98,8 +98,8 @@ PYBIND11_MODULE(_native, module) {
     module.def("white_balance", launch<WhiteBalance, run_alone<WhiteBalance>>);
     module.attr("block_team") = kBlockTeam;
     module.def("crop", launch<Crop>);
-    module.def("chain", launch<Chain, run_chain>);
-    module.attr("chain_lanes") = chain_lanes();
+    module.def("conv_stack", launch<ConvStack, run_conv_stack>);
+    module.attr("conv_stack_lanes") = conv_stack_lanes();
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);
     module.def("mask_shared_bytes", mask_shared_bytes);

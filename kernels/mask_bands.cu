@@ -8,9 +8,7 @@
 // strip of 16 rows. The first three products pass from accumulators to operands in registers, and
 // 16×16 tiles of the spectrum that the band does not touch are skipped.
 #include "mask_bands.h"
-#ifdef __CUDACC__
 #include "warp.cuh"
-#endif
 
 #ifndef EDGEFR_SIZE
 #define EDGEFR_SIZE 112

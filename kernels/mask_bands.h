@@ -1,4 +1,4 @@
-// The parameters and the launch geometry of mask_bands.cu, which the launcher and the emulator share.
+// The parameters and the launch geometry of mask_bands.cu, which the launcher shares.
 #pragma once
 #include "tensor.h"
 

@@ -24,34 +24,41 @@ struct Channels {
     long long across, down;      // to the next pixel on the right, and below
     long long between;           // to the next channel
 
-    EDGEFR_INLINE const unsigned char* at(int x, int y) const { return first + x * across + y * down; }
-
-    // The mean over two spans, reading every `step`th pixel inside their rims. One stored value serves
-    // 2^shift_x by 2^shift_y pixels.
-    template <int kCount>
-    EDGEFR_INLINE void average(const Span& columns, const Span& rows, int step, int shift_x, int shift_y,
-                               float* mean) const {
-        float sum[kCount] = {}, height = 0;
-        int inner = 0;
-        const auto add_row = [&](int row, float weight) {
-            const unsigned char* line = at(0, row >> shift_y);
-            const unsigned char* head = line + (columns.first >> shift_x) * across;
-            const unsigned char* tail = line + (columns.last >> shift_x) * across;
-            int whole[kCount] = {};
-            inner = 0;
-            for (int x = columns.first + 1; x < columns.last; x += step, ++inner)
-                for (int c = 0; c < kCount; ++c) whole[c] += line[(x >> shift_x) * across + c * between];
-            for (int c = 0; c < kCount; ++c)
-                sum[c] += weight * (whole[c] + columns.head * head[c * between] + columns.tail * tail[c * between]);
-            height += weight;
-        };
-        add_row(rows.first, rows.head);
-        for (int row = rows.first + 1; row < rows.last; row += step) add_row(row, 1);
-        add_row(rows.last, rows.tail);
-        const float share = 1 / (height * (inner + columns.head + columns.tail));
-        for (int c = 0; c < kCount; ++c) mean[c] = sum[c] * share;
+    template <int kCount> EDGEFR_INLINE void read(int x, int y, int* values) const {
+        for (int c = 0; c < kCount; ++c) values[c] = first[x * across + y * down + c * between];
     }
 };
+
+// The mean over two spans of what `read(x, y, values)` gives, at every `step`th pixel inside their rims.
+template <int kCount, class Read>
+EDGEFR_INLINE void average_of(const Span& columns, const Span& rows, int step, Read read, float* mean) {
+    float sum[kCount] = {}, height = 0;
+    int inner = 0;
+    const auto add_row = [&](int row, float weight) {
+        int head[kCount], tail[kCount], one[kCount], whole[kCount] = {};
+        read(columns.first, row, head), read(columns.last, row, tail);
+        inner = 0;
+        for (int x = columns.first + 1; x < columns.last; x += step, ++inner) {
+            read(x, row, one);
+            for (int c = 0; c < kCount; ++c) whole[c] += one[c];
+        }
+        for (int c = 0; c < kCount; ++c) sum[c] += weight * (whole[c] + columns.head * head[c] + columns.tail * tail[c]);
+        height += weight;
+    };
+    add_row(rows.first, rows.head);
+    for (int row = rows.first + 1; row < rows.last; row += step) add_row(row, 1);
+    add_row(rows.last, rows.tail);
+    const float share = 1 / (height * (inner + columns.head + columns.tail));
+    for (int c = 0; c < kCount; ++c) mean[c] = sum[c] * share;
+}
+
+// BT.601 in video range, in fixed point with 20 bits. For whole numbers this gives exactly OpenCV's bytes.
+template <class T> EDGEFR_INLINE void yuv_to_bgr(T y, T u, T v, int* bgr) {
+    const T luma = 1220542 * greater<T>(y - 16, 0) + (1 << 19);
+    u -= 128, v -= 128;
+    const T scaled[3] = {luma + 2116026 * u, luma - 409993 * u - 852492 * v, luma + 1673527 * v};
+    for (int c = 0; c < 3; ++c) bgr[c] = clamped(static_cast<int>(scaled[c]) >> 20, 0, 255);
+}
 
 struct Picture {
     int width, height;
@@ -60,26 +67,13 @@ struct Picture {
     Channels chroma;  // at a half of it, along each axis whose shift is 1
     int shift[2];
 
-    // One pixel as it is stored: BGR, or YUV.
-    EDGEFR_INLINE void read(int x, int y, int* values) const {
-        const unsigned char* own = full.at(x, y);
-        values[0] = own[0];
-        if (yuv) {
-            const unsigned char* shared = chroma.at(x >> shift[0], y >> shift[1]);
-            values[1] = shared[0], values[2] = shared[chroma.between];
-        } else {
-            values[1] = own[full.between], values[2] = own[2 * full.between];
-        }
+    EDGEFR_INLINE void read_yuv(int x, int y, int* bgr) const {
+        int luma, uv[2];
+        full.read<1>(x, y, &luma), chroma.read<2>(x >> shift[0], y >> shift[1], uv);
+        yuv_to_bgr(luma, uv[0], uv[1], bgr);
     }
 
-    // From stored values, or any mean of them, to BGR. YUV is BT.601 in video range, as OpenCV takes it.
-    EDGEFR_INLINE void to_bgr(float* values) const {
-        if (!yuv) return;
-        const float luma = 1.164f * greater(values[0] - 16, 0.f), u = values[1] - 128, v = values[2] - 128;
-        values[0] = clamped(luma + 2.018f * u, 0.f, 255.f);
-        values[1] = clamped(luma - 0.391f * u - 0.813f * v, 0.f, 255.f);
-        values[2] = clamped(luma + 1.596f * v, 0.f, 255.f);
-    }
+    EDGEFR_INLINE void read(int x, int y, int* bgr) const { yuv ? read_yuv(x, y, bgr) : full.read<3>(x, y, bgr); }
 
     // The pixels where two columns cross two rows, row by row.
     EDGEFR_INLINE void read_four(int left, int right, int top, int bottom, int (&corners)[4][3]) const {
@@ -91,7 +85,6 @@ struct Picture {
         int corners[4][3];
         read_four(left, left + step, top, top + step, corners);
         for (int c = 0; c < 3; ++c) bgr[c] = 0.25f * (corners[0][c] + corners[1][c] + corners[2][c] + corners[3][c]);
-        to_bgr(bgr);
     }
 
     // Bilinear, with the edge pixels repeated. (x, y) is inside the picture.
@@ -106,22 +99,25 @@ struct Picture {
             const float below = corners[2][c] + across * (corners[3][c] - corners[2][c]);
             bgr[c] = above + down * (below - above);
         }
-        to_bgr(bgr);
     }
 
     // The mean over a square of side `footprint` about (x, y), reading every `step`th pixel inside its rim.
     EDGEFR_INLINE void average(float x, float y, float footprint, int step, float* bgr) const {
         const Span columns(x, footprint, width), rows(y, footprint, height);
-        if (!yuv) return full.average<3>(columns, rows, step, 0, 0, bgr);
-        full.average<1>(columns, rows, step, 0, 0, bgr);
-        if (step > 1) {
-            chroma.average<2>(columns, rows, step, shift[0], shift[1], bgr + 1);
-        } else {  // the same mean from a quarter of the reads
-            const float across = shift[0] ? 0.5f : 1, down = shift[1] ? 0.5f : 1;
-            chroma.average<2>(Span(x * across, footprint * across, width >> shift[0]),
-                              Span(y * down, footprint * down, height >> shift[1]), 1, 0, 0, bgr + 1);
-        }
-        to_bgr(bgr);
+        if (!yuv) return average_of<3>(columns, rows, step, [&](int i, int j, int* to) { full.read<3>(i, j, to); }, bgr);
+        if (step > 1 || footprint <= 2)
+            return average_of<3>(columns, rows, step, [&](int i, int j, int* to) { read_yuv(i, j, to); }, bgr);
+        // Where every pixel of a large face counts, the means are converted and not the pixels. That is far less
+        // work, and differs only by rounding and where colours clip.
+        const float across = shift[0] ? 0.5f : 1, down = shift[1] ? 0.5f : 1;
+        const Span shared_columns(x * across, footprint * across, width >> shift[0]);
+        const Span shared_rows(y * down, footprint * down, height >> shift[1]);
+        float luma, uv[2];
+        average_of<1>(columns, rows, 1, [&](int i, int j, int* to) { full.read<1>(i, j, to); }, &luma);
+        average_of<2>(shared_columns, shared_rows, 1, [&](int i, int j, int* to) { chroma.read<2>(i, j, to); }, uv);
+        int rounded[3];
+        yuv_to_bgr(luma, uv[0], uv[1], rounded);
+        for (int c = 0; c < 3; ++c) bgr[c] = rounded[c];
     }
 
     // Black outside the picture. At a footprint of 1 the two filters agree, so the result is continuous in it.

@@ -1,5 +1,5 @@
 // The tensor-core instructions that mask_bands.cu uses, as PTX, because NVRTC cannot include <mma.h>
-// from pip's CUDA headers. emulator/warp.h has the same functions for a CPU.
+// from pip's CUDA headers.
 #pragma once
 
 namespace edgefr {

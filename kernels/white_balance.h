@@ -1,5 +1,7 @@
-// white_balance: the gains that make the scene's mean colour grey.
-// They come from the whole picture and not from the face, so that nothing is assumed about the colour of skin.
+// white_balance: the gains that take the colour of the light out of the scene.
+// The light is estimated as each channel's sixth-power mean ("shades of grey"). Unlike a plain mean, that leans on the
+// brightest surfaces, so a coloured wall or coat sways it less.
+// It comes from the whole picture and not from the face, so that nothing is assumed about the colour of skin.
 #pragma once
 #include "scene.h"
 
@@ -21,12 +23,14 @@ struct WhiteBalance {
             int values[3];
             picture.read(left + (2 * (index % kColumns) + 1) * width / (2 * kColumns),
                          top + (2 * (index / kColumns) + 1) * height / (2 * kRows), values);
-            for (int c = 0; c < 3; ++c) mean[c] += values[c];
+            for (int c = 0; c < 3; ++c) {
+                const float cube = values[c] * values[c] * values[c];
+                mean[c] += cube * cube;
+            }
         }
         team.combine(mean, [](float a, float b) { return a + b; });
         if (team.rank != 0) return;
-        for (float& value : mean) value /= kColumns * kRows;
-        picture.to_bgr(mean);
+        for (float& value : mean) value = cbrtf(sqrtf(value / (kColumns * kRows)));
         const float grey = (mean[0] + mean[1] + mean[2]) / 3;
         for (int c = 0; c < 3; ++c) scene->gains[c] = clamped(grey / greater(mean[c], 1.f), 1 / kMostGain, kMostGain);
     }

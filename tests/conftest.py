@@ -12,6 +12,7 @@ from edgefr.backends.choose import gpu_problem
 from edgefr.cli.main import main
 from edgefr.media.images import load_image
 from edgefr.tools.demo import HOLDER, simulated_camera
+from faults import FaultyBackend
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
@@ -62,6 +63,13 @@ def toy_pack(tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy(toy_pack):
     return edgefr.Verifier("cpu", pack=toy_pack)
+
+
+@pytest.fixture(scope="session")
+def faulty(toy_pack):
+    """A verifier on the toy pack, and the backend through which its faults are injected."""
+    backend = FaultyBackend()
+    return edgefr.Verifier(pack=toy_pack, backend=backend), backend
 
 
 @pytest.fixture(scope="session")

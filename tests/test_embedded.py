@@ -12,7 +12,7 @@ import edgefr
 from edgefr.media.images import load_image
 from edgefr.models.pack import load_pack
 from edgefr.models.store import locate, within_reach
-from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
+from edgefr.tools.demo import HOLDER, STRANGER, travellers
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_network_that_never_answers_is_not_waited_for(monkeypatch):
 
 def test_the_main_job(shipped, clip):
     assert shipped.verify(HOLDER, clip).accepted
-    decision = shipped.verify(HOLDER, simulated_camera(load_image(STRANGER)))
+    decision = shipped.verify(HOLDER, list(travellers())[1][1])
     assert (decision.outcome, decision.explanation.kind) == ("reject", "match")
 
 
@@ -62,7 +62,7 @@ def test_the_main_job(shipped, clip):
     [
         (lambda frame: cv2.GaussianBlur(frame, (0, 0), 3.5), edgefr.Prompt.HOLD_STILL),
         (lambda frame: frame // 9, edgefr.Prompt.MORE_LIGHT),
-        (lambda frame: cv2.resize(frame, None, fx=0.4, fy=0.4), edgefr.Prompt.MOVE_CLOSER),
+        (lambda frame: cv2.resize(frame, None, fx=0.3, fy=0.3), edgefr.Prompt.MOVE_CLOSER),
     ],
 )
 def test_a_poor_live_face_gets_a_prompt_and_is_no_attack(shipped, clip, spoil, prompt):

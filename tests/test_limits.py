@@ -98,7 +98,7 @@ PIL.Image.init()
 loaded = int(re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (loaded + int(sys.argv[2]) * 2**20,) * 2)
 try:
-    print(next(read_frames(sys.argv[1]))[0].shape)
+    print(next(read_frames(sys.argv[1]))[0].data.shape)
 except InputError as error:
     print(error)
 """

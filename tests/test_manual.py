@@ -64,6 +64,7 @@ def files(toy_pack, tmp_path_factory):
     for name, numbers in (("test", range(4)), ("dev", range(4, 8))):
         rows = [f"clips/{label}/{number}.jpg,{label}\n" for label in ("bonafide", "attack") for number in numbers]
         (folder / "home" / f"{name}.csv").write_text("image_path,label\n" + "".join(rows))
+    (folder / "home" / "gate.toml").write_text(blocks(ROOT / "docs" / "settings.md", "toml")[0])
     (folder / "home" / "w600k_r50.onnx").write_bytes(toys.embedder(seed=5))
     return folder
 
@@ -82,6 +83,9 @@ class Webcam:
     def read(self):
         time.sleep(0.02)
         return True, self._next()
+
+    def set(self, setting, value):
+        return True
 
     def isOpened(self):
         return True

@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 
 import edgefr
-from edgefr.engine.scores import unit
+from edgefr.engine.scores import attack_scores, unit
 from edgefr.engine.stages import cut_out
 from edgefr.media.sources import read_frames
-from edgefr.pad import attack_scores
 
 
 @pytest.fixture(scope="module")
 def clips(data):
     names = ("0004_live", "0004_print", "0006_live", "0006_print")
-    return {name: [frame for frame, _ in read_frames(data / "clips" / f"{name}.avi")] for name in names}
+    return {name: [frame.data for frame, _ in read_frames(data / "clips" / f"{name}.avi")] for name in names}
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ class Record(NamedTuple):
         return hashlib.sha256("\n".join(map(str, (previous, *self[:-1]))).encode()).hexdigest()
 
 
-class Chain:
+class HashChain:
     """Threads and processes may share one, also across a fork.
 
     Each read or write opens the database and closes it again, and a write goes into the database itself. A write-ahead

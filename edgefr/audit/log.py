@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder
-from edgefr.audit.hash_chain import FLAGGED, Chain, Record
+from edgefr.audit.hash_chain import FLAGGED, HashChain, Record
 from edgefr.audit.locks import PROCESS_LOCK
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import PathLike
@@ -30,13 +30,13 @@ class AuditLog:
         """With `evidence_days`, pictures of flagged decisions are kept for that long."""
         if evidence_days is not None and not 0 < evidence_days <= MAX_DAYS:
             raise InputError(f"expected to keep evidence for over 0 and up to {MAX_DAYS} days, got {evidence_days!r}")
-        self.evidence_days, self.chain = evidence_days, Chain(Path(folder).expanduser(), create)
+        self.evidence_days, self.chain = evidence_days, HashChain(Path(folder).expanduser(), create)
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence")
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
         self._expiry_due = 0.0
-        self.tend()
+        self.maintain()
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Records any gap, if the log can be written again, and deletes expired evidence."""
         with PROCESS_LOCK, suppress(LogError):
             if time.monotonic() >= self._expiry_due:
@@ -47,7 +47,7 @@ class AuditLog:
                 self.unlogged = 0
 
     def add_decision(self, decision: str, body: dict[str, Any], pictures: Mapping[str, np.ndarray]) -> None:
-        self.tend()
+        self.maintain()
         days = self.evidence_days
         kept = self.evidence.keep(decision, pictures, days) if days and pictures else None
         self.chain.append("decision", decision, body | {"evidence": kept})

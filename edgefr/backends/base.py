@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from edgefr.core.errors import ModelError
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Buffer, Device, Work
 
-FRAME_SIDE, LARGEST_SIDE = 320, 1280  # the detector's long side for a camera frame, and for a photo at most
+FRAME_SIDE, LARGEST_SIDE = 320, 1280  # the detector's long side: as a rule, and at most
+T = TypeVar("T")
 
 
 class Runner(Protocol):
@@ -24,6 +27,8 @@ class Runner(Protocol):
 
 
 class Backend(Protocol):
+    """An engine on one stream of a device. To add one, write this protocol and list it in `choose`."""
+
     name: str
     half: bool  # whether the networks that tolerate it run in float16
 
@@ -38,6 +43,34 @@ class Backend(Protocol):
 
     def capture(self, work: Work) -> Work:
         """The fastest way to repeat `work`, which on a GPU is one CUDA graph. It may run `work`."""
+
+    def on_new_stream(self) -> Backend:
+        """The same backend with the same weights, on a stream that another thread can use at the same time."""
+
+    def close(self) -> None:
+        """Frees the weights and ends the threads, for all its streams. Later work loads them again."""
+
+
+class Weights:
+    """The loaded networks that a backend's streams share. Each is loaded once, by the first thread that needs it."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[Hashable, Any] = {}
+        self._loading: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, load: Callable[[], T]) -> T:
+        with self._loading.setdefault(key, threading.Lock()):
+            if key not in self._loaded:
+                self._loaded[key] = load()
+            return self._loaded[key]
+
+    def clear(self) -> None:
+        self._loaded.clear()
+
+
+def describe(backend: Backend) -> str:
+    """As results name it, such as `tensorrt (cuda, fp16)`."""
+    return f"{backend.name} ({backend.device.name}{', fp16' * backend.half})"
 
 
 def largest_batch(side: int) -> int:

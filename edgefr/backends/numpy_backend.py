@@ -14,10 +14,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from edgefr.backends.base import check_output
+from edgefr.backends.base import Weights, check_output
 from edgefr.core.errors import ModelError
+from edgefr.graph.loading import load_graph
 from edgefr.models.manifest import INPUT, Model
-from edgefr.models.pairs import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 
@@ -66,18 +66,25 @@ class NumpyBackend:
     name = "numpy"
     half = False
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self._networks: dict[Model, ReferenceEvaluator] = {}
+    def __init__(self, device: Device, weights: Weights | None = None) -> None:
+        self.device, self._weights = device, weights or Weights()
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> NumpyRunner:
-        if model not in self._networks:
+        def load() -> ReferenceEvaluator:
             graph = onnx.load_model_from_string(load_graph(model).serialize())
-            self._networks[model] = ReferenceEvaluator(graph, new_ops=[Conv, MaxPool])
-        return NumpyRunner(self._networks[model], model, source, target)
+            return ReferenceEvaluator(graph, new_ops=[Conv, MaxPool])
+
+        return NumpyRunner(self._weights.get(model, load), model, source, target)
 
     def capture(self, work: Work) -> Work:
         return work
+
+    def on_new_stream(self) -> NumpyBackend:
+        return NumpyBackend(self.device.new_stream(), self._weights)
+
+    def close(self) -> None:
+        self._weights.clear()
+        self.device.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -9,12 +10,12 @@ import numpy as np
 import onnxruntime as ort
 
 from edgefr import _native
-from edgefr.backends.base import check_output, tolerates_half
+from edgefr.backends.base import Weights, check_output, tolerates_half
 from edgefr.core.errors import ModelError
+from edgefr.graph.loading import GRAPH_CODE, load_graph
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.models.pairs import GRAPH_CODE, load_graph
-from edgefr.ops.conv_stack import MAGIC, Chain, chain_bytes
+from edgefr.ops.conv_stack import MAGIC, ConvStack, PackedLayers, conv_stack_bytes
 from edgefr.ops.device import Buffer, Host, Work
 
 _CODE = (*GRAPH_CODE, "edgefr.graph.blocked", "edgefr.graph.conv_stack", "edgefr.ops.conv_stack", __name__)
@@ -27,13 +28,13 @@ Network = Callable[[np.ndarray, int | None], np.ndarray]  # of one image, and of
 def _cpu_graph(model: Model, half: bool) -> bytes:
     # These import onnx, which takes longer than the rest of a start, so they wait for a miss in the cache.
     from edgefr.graph.blocked import keep_blocked
-    from edgefr.graph.conv_stack import pack_chain
+    from edgefr.graph.conv_stack import pack_conv_stack
 
     graph = load_graph(model, half, half_input=False)
     if not half:
         crop = model.manifest.input.crop
-        if _native.chain_lanes and crop and (packed := pack_chain(graph, crop.size)):
-            return chain_bytes(*packed)
+        if _native.conv_stack_lanes and crop and (packed := pack_conv_stack(graph, crop.size)):
+            return conv_stack_bytes(*packed)
         keep_blocked(graph)
     return graph.serialize()
 
@@ -57,9 +58,9 @@ class OrtRunner:
         self._network, self._model, self._source, self._target = network, model, source.array, target.array
         self._spread = spread
 
-    def _run(self, indices: Iterable[int], member: int | None) -> None:
+    def _run(self, indices: Iterable[int], thread: int | None) -> None:
         for index in indices:
-            values, target = self._network(self._source[index], member), self._target[index]
+            values, target = self._network(self._source[index], thread), self._target[index]
             if values.size != target.size:
                 check_output(self._model, values.shape, target.shape)
             target[...] = values.reshape(target.shape)
@@ -74,40 +75,49 @@ class OrtRunner:
 
 
 class OrtBackend:
-    """ONNX Runtime, but for the networks that kernels/chain.h runs faster."""
+    """ONNX Runtime, but for the networks that kernels/conv_stack.h runs faster."""
 
     name = "onnxruntime"
 
-    def __init__(self, device: Host, half: bool) -> None:
-        self.device, self.half = device, half
-        self._networks: dict[tuple[Model, int], Network] = {}  # by their threads
-        self._sizes: dict[Model, int] = {}  # of the graphs, in bytes
+    def __init__(self, device: Host, half: bool, weights: Weights | None = None) -> None:
+        self.device, self.half, self._weights = device, half, weights or Weights()
+        self._stacks: dict[Model, ConvStack] = {}  # each has this stream's scratch memory
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> OrtRunner:
-        graph, threads = None, self.device.threads
-        if model not in self._sizes:
-            self._sizes[model] = len(graph := self._graph(model))
-            if graph.startswith(MAGIC):
-                self._networks[model, 1] = self._networks[model, threads] = Chain(self.device, graph).run
-        size = self._sizes[model]
+        graph, threads = functools.cache(partial(self._graph, model)), self.device.threads
+        size, packed = self._weights.get(model, lambda: (len(graph()), _packed_layers(graph())))
         spread = 1 < threads <= source.shape[0] and size < _TWICE_BYTES
         # A small network gains little from a second thread. A PAD model runs beside the embedder instead.
         if spread or (size < _SMALL_BYTES and (model.manifest.role == "pad" or threads == 2)):
             threads = 1
-        if (model, threads) not in self._networks:
-            self._networks[model, threads] = _open(model, graph or self._graph(model), threads)
-        return OrtRunner(self._networks[model, threads], model, source, target, self.device if spread else None)
+        network: Network
+        if packed is None:
+            network = self._weights.get((model, threads), lambda: _open(model, graph(), threads))
+        else:
+            network = self._stacks.setdefault(model, ConvStack(self.device, packed)).run
+        return OrtRunner(network, model, source, target, self.device if spread else None)
 
     def capture(self, work: Work) -> Work:
         return work
 
+    def on_new_stream(self) -> OrtBackend:
+        return OrtBackend(self.device.new_stream(), self.half, self._weights)
+
+    def close(self) -> None:
+        self._weights.clear()
+        self.device.close()
+
     def _graph(self, model: Model) -> bytes:
         half = self.half and tolerates_half(model)
-        options = [half, _native.chain_lanes > 0, str(_native.layouts["layer"])]
+        options = [half, _native.conv_stack_lanes > 0, str(_native.layouts["layer"])]
         return CacheEntry("graphs", model, options, _CODE).read_or_build(lambda: _cpu_graph(model, half))
+
+
+def _packed_layers(graph: bytes) -> PackedLayers | None:
+    return PackedLayers(graph) if graph.startswith(MAGIC) else None
 
 
 def _open(model: Model, graph: bytes, threads: int) -> Network:
@@ -118,4 +128,4 @@ def _open(model: Model, graph: bytes, threads: int) -> Network:
     # Without VNNI, its usual int8 products saturate at 16 bits.
     options.add_session_config_entry("session.x64quantprecision", "1")
     session = open_session(model, graph, options, "CPUExecutionProvider")
-    return lambda image, member: session.run([OUTPUT], {INPUT: image[None]})[0]
+    return lambda image, thread: session.run([OUTPUT], {INPUT: image[None]})[0]

@@ -14,8 +14,8 @@ from edgefr.backends.base import tolerates_half
 from edgefr.backends.ort import open_session
 from edgefr.core.errors import DeviceError
 from edgefr.graph.graph import Graph
+from edgefr.graph.loading import load_graph
 from edgefr.models.manifest import INPUT, OUTPUT, Model
-from edgefr.models.pairs import load_graph
 from edgefr.ops.device import Buffer, Device, Work
 
 PROVIDER = "CUDAExecutionProvider"
@@ -72,7 +72,8 @@ class OrtGpuBackend:
         if hasattr(ort, "preload_dlls"):  # from 1.21: finds pip's NVIDIA libraries
             ort.preload_dlls()
         self.device, self.half = device, half
-        self._index = device.xp.cuda.Device().id
+        with device.current():
+            self._index = device.xp.cuda.Device().id
         self._sessions: dict[Model, ort.InferenceSession] = {}
 
     def input_type(self, model: Model) -> np.dtype:
@@ -85,3 +86,10 @@ class OrtGpuBackend:
 
     def capture(self, work: Work) -> Work:
         return work  # its runs allocate, which a capture forbids
+
+    def on_new_stream(self) -> OrtGpuBackend:
+        """A session belongs to one stream, so here each stream has its own copy of the weights."""
+        return OrtGpuBackend(self.device.new_stream(), self.half)
+
+    def close(self) -> None:
+        self._sessions.clear()

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 
-from edgefr.backends.base import check_output, tolerates_half
+from edgefr.backends.base import Weights, check_output, tolerates_half
 from edgefr.backends.torch_graph import TorchGraph
+from edgefr.graph.loading import load_graph
 from edgefr.models.manifest import Model
-from edgefr.models.pairs import load_graph
 from edgefr.ops.cuda import Cuda, capturing
 from edgefr.ops.device import Buffer, Device, Work
 
 Network = Callable[[torch.Tensor], torch.Tensor]
 
 _CPU_BATCH = 4  # bounds the memory of activations
+_flags_lock = threading.Lock()  # cuDNN's flags are the whole process's
 _WARM_UPS = 3  # cuDNN's search, cuBLAS's workspace and compilation cannot happen inside a capture
 
 
@@ -53,24 +55,33 @@ def _compile(network: Network, example: torch.Tensor) -> Network:
 
 
 class TorchBackend:
-    def __init__(self, device: Device, compiled: bool, half: bool) -> None:
+    def __init__(self, device: Device, compiled: bool, half: bool, weights: Weights | None = None) -> None:
         self._gpu = device.name == "cuda"
         self.name = "torch-compiled" if compiled else "torch"
         self.device = device
         self.half = half
         self._compiled = compiled
-        self._networks: dict[Model, TorchGraph] = {}
+        self._weights = weights or Weights()
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float16 if self._gpu and self.half and tolerates_half(model) else np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> TorchRunner:
+        def load() -> TorchGraph:
+            precision = torch.float16 if self.half and tolerates_half(model) else torch.float32
+            network = TorchGraph(load_graph(model), model.manifest.name, torch.device(self.device.name), precision)
+            self.device.synchronize()  # other streams will read the weights too
+            return network
+
         with _on(self.device.stream):
-            if model not in self._networks:
-                graph, place = load_graph(model), torch.device(self.device.name)
-                precision = torch.float16 if self.half and tolerates_half(model) else torch.float32
-                self._networks[model] = TorchGraph(graph, model.manifest.name, place, precision)
-            return TorchRunner(self._networks[model], model, source, target, self._compiled)
+            return TorchRunner(self._weights.get(model, load), model, source, target, self._compiled)
+
+    def on_new_stream(self) -> TorchBackend:
+        return TorchBackend(self.device.new_stream(), self._compiled, self.half, self._weights)
+
+    def close(self) -> None:
+        self._weights.clear()
+        self.device.close()
 
     def capture(self, work: Work) -> Work:
         if not isinstance(self.device, Cuda):
@@ -79,7 +90,7 @@ class TorchBackend:
         # TF32 has float16's precision, which the networks that stay in float32 do not tolerate.
         precise = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
         # torch keeps one cuBLAS workspace for each stream, and frees it with any graph that was captured there.
-        with self.device.new_streams() as streams, precise:
+        with _flags_lock, precise, self.device.capture_streams() as streams:
             for _ in range(_WARM_UPS):
                 work()
             self.device.synchronize()

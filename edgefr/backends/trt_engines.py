@@ -14,10 +14,11 @@ from typing import Any
 from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE, largest_batch, tolerates_half
 from edgefr.core.bands import Bands
 from edgefr.core.errors import DeviceError, ModelError
+from edgefr.graph.loading import GRAPH_CODE, load_graph
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, Model
 from edgefr.models.pack import Pack
-from edgefr.models.pairs import GRAPH_CODE, grouped, load_graph, members_of
+from edgefr.models.pairs import grouped, members_of
 
 Shape = tuple[int, ...]
 MODULES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from edgefr.core.addresses import scrubbed
 from edgefr.core.errors import EdgefrError, InputError
+from edgefr.core.version import __version__
 
 if TYPE_CHECKING:
+    from edgefr.core.settings import Settings
     from edgefr.models.pack import Pack
     from edgefr.verifier import Verifier
 
@@ -46,6 +48,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--detector", metavar="NAME|DIR", help="in place of the pack's detector")
     group.add_argument("--embedder", metavar="NAME|DIR", help="in place of the pack's embedder")
     group.add_argument("--models", metavar="DIR", help="a folder of model files; default: EDGEFR_MODELS")
+    group.add_argument("--settings", metavar="FILE", help="a TOML file, as `edgefr settings` prints it")
     group.add_argument("--threads", metavar="N", type=int, help="for ONNX Runtime; default: the cores, up to 8")
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -54,6 +57,7 @@ def program(name: str, description: str, modules: Sequence[ModuleType]) -> Parse
     """Each of `modules` has an `add_commands`."""
     statuses = "Exit status: 0 for a match, an accept or done; 1 for any other verdict; 2 for bad input or a fault."
     parser = Parser(prog=name, description=description, epilog=statuses)
+    parser.add_argument("--version", action="version", version=f"edgefr {__version__}")
     add_shared_options(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in modules:
@@ -84,6 +88,12 @@ def given(args: Arguments, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
+def settings_of(args: Arguments) -> Settings:
+    from edgefr.core.settings import as_settings
+
+    return as_settings(getattr(args, "settings", None))
+
+
 def open_pack(args: Arguments) -> Pack:
     from edgefr.models.pack import load_pack
 
@@ -94,7 +104,9 @@ def open_verifier(args: Arguments) -> Verifier:
     from edgefr.verifier import Verifier
 
     models = given(args, "pack", "detector", "pad", "embedder", "models")
-    return Verifier(**models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days"))
+    return Verifier(
+        **models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days", "settings")
+    )
 
 
 def check_plots(*paths: str | None, inputs: Sequence[str] = ()) -> None:
@@ -137,6 +149,10 @@ def run_program(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
     warnings.filterwarnings("ignore", module="PIL")  # edgefr has its own limits and messages
     args = parser.parse_args(argv)
     try:
+        if "settings" in args:  # read for every command, so that none passes over a fault in it
+            from edgefr.core.settings import Settings
+
+            args.settings = Settings.load(args.settings)
         return args.run(args)
     except (EdgefrError, OSError) as error:
         progress(f"{parser.prog}: {' '.join(str(error).splitlines())}")

@@ -60,7 +60,7 @@ def _read(args: Arguments, **options: Any) -> list[Pair]:
 
 
 def _report(args: Arguments, pipeline: Pipeline, data: dict[str, Any], *lines: str) -> int:
-    report(args, data | dict(zip(("pack", "backend"), pipeline.labels, strict=True)), *lines)
+    report(args, data | dict(pipeline.origin), *lines)
     return DONE
 
 
@@ -79,6 +79,7 @@ def pairs(args: Arguments) -> int:
     lines = [
         f"{data['genuine']} genuine and {data['impostor']} impostor pairs, {data['no_face']['pairs']} with no face"
     ]
+    lines.append(f"{data['refused']['pairs']} pairs hold a photo that a gate would refuse, and are scored all the same")
     if data["folds"]:
         lines.append(f"accuracy {data['accuracy']:.2%} ± {data['accuracy_deviation']:.2%} over {data['folds']} folds")
     lines += [f"EER {data['eer']:.2%}", *(f"FNMR {fnmr:.2%} at FMR {fmr}" for fmr, fnmr in data["fnmr_at_fmr"].items())]

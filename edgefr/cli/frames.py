@@ -22,9 +22,10 @@ from edgefr.cli.common import (
     open_verifier,
     progress,
     report,
+    settings_of,
 )
 from edgefr.cli.text import decision_lines, score_text
-from edgefr.core.errors import MissingModelError
+from edgefr.core.errors import InputError, MissingModelError
 
 if TYPE_CHECKING:
     from edgefr.decide.transaction import Step
@@ -38,9 +39,9 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(commands, "verify", verify)
     parser.add_argument("reference", metavar="REFERENCE", help="a photo or a saved reference")
-    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"{SOURCE_HELP}; default: the settings' camera")
     parser.add_argument("--explain", choices=("flagged", "always", "never"), default="flagged", help="default: flagged")
-    parser.add_argument("--deadline", metavar="SECONDS", type=float, default=10, help="default: 10")
+    parser.add_argument("--deadline", metavar="SECONDS", type=float, help="default: the settings', which is 10")
     parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture; with none, FILE is deleted")
     parser.add_argument("--label", default="", help="your own text for the decision, such as a gate's name")
     add_band_options(parser)
@@ -97,9 +98,12 @@ def verify(args: Arguments) -> int:
             progress(shown := step.prompt)
 
     check_plots(args.plot, inputs=(args.reference, args.source))
+    source = settings_of(args).camera.source if args.source is None else args.source
+    if source is None:
+        raise InputError("expected a SOURCE, or settings that name a camera's source")
     options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label")}
     with open_verifier(args) as verifier:
-        decision = verifier.verify(args.reference, args.source, on_step=show_prompt, **options)
+        decision = verifier.verify(args.reference, source, on_step=show_prompt, **options)
     if args.plot and decision.explanation is not None:
         decision.explanation.plot(args.plot)
     report(args, decision.to_dict(), *decision_lines(decision))
@@ -114,5 +118,10 @@ def pad(args: Arguments) -> int:
     result = open_verifier(args).pad(args.source, seconds=args.seconds)
     verdict = {True: "suspected attack", False: "bona fide", None: "no verdict"}[result.attack]
     score = score_text("attack score", result.attack_score, result.threshold)
-    report(args, result.to_dict(), f"{verdict}: {score}", f"{result.frames_used} of {result.frames} frames had a face")
+    report(
+        args,
+        result.to_dict(),
+        f"{verdict}: {score}",
+        f"{result.frames_used} of {result.frames} frames had a face that PAD can judge",
+    )
     return DONE if result.attack is False else OTHER_VERDICT

@@ -41,7 +41,8 @@ def compare(args: Arguments) -> int:
     """Compare the faces in two photos, with no attack check."""
     result = open_verifier(args).compare(args.first, args.second, aligned=args.aligned)
     verdict = {True: "match", False: "no match", None: "no verdict"}[result.match]
-    report(args, result.to_dict(), f"{verdict}: {score_text('score', result.score, result.threshold, result.fmr)}")
+    score = score_text("score", result.score, result.threshold, result.fmr, result.fmr_is_bound)
+    report(args, result.to_dict(), f"{verdict}: {score}")
     return DONE if result.match else OTHER_VERDICT
 
 
@@ -63,8 +64,7 @@ def enroll(args: Arguments) -> int:
     if is_image_file(Path(args.output)) or Path(args.output).resolve() == Path(args.photo).resolve():
         raise InputError(f"{args.output} is the photo or another image, which the reference would overwrite")
     verifier = open_verifier(args)
-    reference = verifier.enroll(args.photo, keep_image=not args.no_image)
-    verifier.explain(reference, reference)  # keeps the masked embeddings, which halves each later explanation
+    reference = verifier.enroll(args.photo, keep_image=not args.no_image, prepare=True)
     reference.save(args.output)
     image = reference.crop is not None
     data = {"path": args.output, "image": image, "pack": verifier.pack.name, "backend": verifier.backend}

@@ -20,7 +20,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "serve", serve)
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one; default: 8000")
-    camera = "the gate's own: an index, csi[:N], an RTSP address or a GStreamer pipeline; default: EDGEFR_CAMERA"
+    camera = "the gate's own: an index, csi[:N], a stream or a pipeline; default: EDGEFR_CAMERA, or the settings'"
     parser.add_argument("--camera", metavar="SOURCE", default=os.environ.get("EDGEFR_CAMERA"), help=camera)
     token = parser.add_mutually_exclusive_group()
     token.add_argument("--token", help="other users of the machine can see it here; default: EDGEFR_TOKEN")
@@ -48,7 +48,8 @@ def serve(args: Arguments) -> int:
         if not ipaddress.ip_address(host).is_loopback and len(token) < _EXPOSED_TOKEN:
             raise InputError(f"expected a token of {_EXPOSED_TOKEN} characters or more, since {host} is not loopback")
         verifier = open_verifier(args)
-        server = Server(Gate(verifier, Camera(args.camera) if args.camera else None), credentials)
+        wanted, source = verifier.settings.camera, args.camera or verifier.settings.camera.source
+        server = Server(Gate(verifier, None if source is None else Camera.from_settings(wanted, source)), credentials)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         progress(f"pack {verifier.pack.name}, on {verifier.backend}; the log is in {args.log}; the token is {origin}")
         if sys.stderr.isatty():  # never into a journal

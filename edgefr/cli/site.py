@@ -1,18 +1,33 @@
-"""Fitting edgefr to a site: `record` and `calibrate`."""
+"""Fitting edgefr to a site: `settings`, `record` and `calibrate`."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
 
-from edgefr.cli.common import DONE, SOURCE_HELP, Arguments, Commands, add_command, open_verifier, progress, report
+from edgefr.cli.common import (
+    DONE,
+    SOURCE_HELP,
+    Arguments,
+    Commands,
+    add_command,
+    open_pack,
+    open_verifier,
+    progress,
+    report,
+    settings_of,
+)
 from edgefr.cli.text import with_interval
 from edgefr.core.errors import InputError
 
 
 def add_commands(commands: Commands) -> None:
+    add_command(commands, "settings", settings)
+
     parser = add_command(commands, "record", record)
-    parser.add_argument("source", metavar="SOURCE", nargs="?", default="0", help=f"{SOURCE_HELP}; default: 0")
+    parser.add_argument(
+        "source", metavar="SOURCE", nargs="?", help=f"{SOURCE_HELP}; default: the settings' camera, or 0"
+    )
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="clips are added to it")
     parser.add_argument("--label", choices=("bonafide", "attack"), required=True)
     parser.add_argument("--subject", required=True, help="whose face it is, also in an attack: a code will do")
@@ -30,6 +45,13 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="the pack to write")
 
 
+def settings(args: Arguments) -> int:
+    """Print the default settings, or those of --settings, as a file with a comment on each."""
+    found = settings_of(args)
+    report(args, found.to_dict(), found.to_toml())
+    return DONE
+
+
 def record(args: Arguments) -> int:
     """Record a labelled clip from the site's camera, to fine-tune or calibrate on."""
     from edgefr.tools.record import record_clip
@@ -37,8 +59,9 @@ def record(args: Arguments) -> int:
     if args.species and args.label == "bonafide":
         raise InputError("--species is for attacks, and the label is bonafide")
     pipeline, species = open_verifier(args).pipeline, (args.species or "attack") if args.label == "attack" else ""
+    source = args.source or pipeline.settings.camera.source or 0
     progress(f"recording {args.seconds:g} seconds from the first face")
-    path, frames = record_clip(pipeline, args.source, args.output, args.subject, species, args.seconds)
+    path, frames = record_clip(pipeline, source, args.output, args.subject, species, args.seconds)
     report(args, {"path": str(path), "frames": frames}, f"wrote {path}: {frames} frames")
     return DONE
 
@@ -59,11 +82,11 @@ def calibrate(args: Arguments) -> int:
     verifier = open_verifier(args)
     if args.fmr is not None:
         found = calibrate_match(verifier.pipeline, read_photos(args.data), args.fmr)
-        pack = replace(verifier.pack, match=found)
+        pack = replace(open_pack(args), match=found)
     else:
         name = "apcer" if args.bpcer is None else "bpcer"
         found = calibrate_attack(verifier.pipeline, read_presentations(args.data), name, getattr(args, name))
-        pack = replace(verifier.pack, attack=found)
+        pack = replace(open_pack(args), attack=found)
     save_pack(pack, args.output)
     data = {
         "threshold": found.threshold,

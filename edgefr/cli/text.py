@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from edgefr.explain.influence import Explanation
 
 
-def score_text(name: str, score: float, threshold: float | None, fmr: float | None = None) -> str:
+def score_text(name: str, score: float, threshold: float | None, fmr: float | None = None, bound: bool = False) -> str:
     text = f"{name} {score:.3f} ({'not calibrated' if threshold is None else f'threshold {threshold:.3g}'})"
-    return text if fmr is None else f"{text}, FMR {100 * fmr:.3g}%"
+    return text if fmr is None else f"{text}, FMR {'< ' if bound else ''}{100 * fmr:.3g}%"
 
 
 def explanation_lines(explanation: Explanation) -> list[str]:
@@ -34,7 +34,11 @@ def decision_lines(decision: Decision) -> list[str]:
     reasons = ", ".join(reason.replace("_", " ") for reason in decision.reasons)
     lines = [f"{decision.outcome}: {reasons or 'bona fide, and the same person'}"]
     if decision.match_score is not None:
-        lines.append(score_text("match score", decision.match_score, decision.match_threshold, decision.fmr))
+        lines.append(
+            score_text(
+                "match score", decision.match_score, decision.match_threshold, decision.fmr, decision.fmr_is_bound
+            )
+        )
     if decision.attack_score is not None:
         lines.append(score_text("attack score", decision.attack_score, decision.attack_threshold))
     lines.append(f"{decision.frames_used} of {decision.frames_seen} frames used")

@@ -85,6 +85,8 @@ def read_file(path: PathLike, limit: int) -> bytes:
             status = os.fstat(file.fileno())
             size = status.st_size
             data = file.read((size if stat.S_ISREG(status.st_mode) else limit) + 1) if size <= limit else b""
+    except MemoryError:
+        raise InputError(f"there is not enough memory to read {path}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {str(path)[:500]}: {getattr(error, 'strerror', None) or error}") from error
     if max(size, len(data)) > limit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -12,7 +13,6 @@ import numpy as np
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
 from edgefr.core.files import PathLike, read_file, write_file
-from edgefr.models.manifest import Sha256
 
 MAGIC = b"edgefr reference\n"
 FORMAT = 1
@@ -32,7 +32,7 @@ class _Header(msgspec.Struct):
 
 
 class _Stored(_Header):
-    embedder: Sha256
+    embedder: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
     size: Annotated[int, msgspec.Meta(ge=16, le=512)]
     embedding: bytes  # little-endian float32
     crop: bytes | None  # (size, size, 3) BGR
@@ -47,8 +47,8 @@ class Reference:
     size: int  # of that model's crops
     embedding: np.ndarray = field(repr=False)
     crop: np.ndarray | None = field(repr=False)
-    # Filled as explanations need them: for each set of bands, slot 0 unmasked and slot i + 1 without band i.
-    masked: dict[Bands, np.ndarray] = field(default_factory=dict, repr=False)
+    # What explanations need of it, if made ahead: for each set of bands, slot 0 unmasked and slot i + 1 without band i.
+    masked: Mapping[Bands, np.ndarray] = field(default_factory=dict, repr=False)
 
     def save(self, path: PathLike) -> None:
         """Writes a file that only its owner can read."""
@@ -60,9 +60,7 @@ class Reference:
 
     def to_bytes(self) -> bytes:
         """The magic line, a MessagePack map, and the sha256 of both."""
-        masked = [
-            _Masked(key.width, key.norm, value.astype("<f4").tobytes()) for key, value in self.masked.copy().items()
-        ]
+        masked = [_Masked(key.width, key.norm, value.astype("<f4").tobytes()) for key, value in self.masked.items()]
         crop = None if self.crop is None else self.crop.tobytes()
         stored = _Stored(FORMAT, self.embedder, self.size, self.embedding.astype("<f4").tobytes(), crop, masked)
         body = MAGIC + msgspec.msgpack.encode(stored)

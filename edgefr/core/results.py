@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -63,13 +63,43 @@ class Prompt(TextEnum):
     TRY_AGAIN = "Please try again"
 
 
+class Outcome(TextEnum):
+    ACCEPT = "accept"
+    REJECT = "reject"
+    REFER = "refer"
+    RETRY = "retry"
+    ERROR = "error"
+
+    @property
+    def flagged(self) -> bool:
+        return self in (Outcome.REJECT, Outcome.REFER)
+
+    @property
+    def prompt(self) -> Prompt:
+        """The same for `reject`, `refer` and `error`."""
+        return {Outcome.ACCEPT: Prompt.PROCEED, Outcome.RETRY: Prompt.TRY_AGAIN}.get(self, Prompt.WAIT_FOR_OFFICER)
+
+
+class Origin(TypedDict):
+    """What every result names: the pack and the backend that gave it."""
+
+    pack: str
+    backend: str
+
+
+Place = Literal["in_zone", "too_far", "outside_zone"]
+
+
 @dataclass(frozen=True)
 class Face(Result):
+    """The face that was chosen in a picture."""
+
     box: tuple[float, float, float, float]  # left, top, width, height
     landmarks: tuple[tuple[float, float], ...]  # eyes, nose, corners of the mouth; picture-left first
     score: float
     count: int  # faces in the picture, this one included
-    rival: float  # the widest other face's width, over this one's
+    rival: float  # the width of the widest other face in the capture zone, over this one's
+    place: Place = "in_zone"  # against that zone
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -85,7 +115,7 @@ class Quality(Result):
     brightness: float  # mean grey level of the face
     sharpness: float  # the deviation of its second differences, over its own deviation
     problems: tuple[str, ...]  # such as too_small or blurred; empty for a usable frame
-    crowded: bool  # a second face of similar size is in the frame
+    crowded: bool  # a second face of similar size is in the capture zone
 
 
 @dataclass(frozen=True)
@@ -100,6 +130,7 @@ class Analysis(Result):
     embedding: np.ndarray | None = field(default=None, repr=False, compare=False)  # unit length
     crop: np.ndarray | None = field(default=None, repr=False, compare=False)  # the aligned face
     pad_crops: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # one for each PAD model
+    pad_scores: tuple[float, ...] = field(default=(), repr=False, compare=False)  # their own attack scores
     timings: Timings = field(default_factory=dict, repr=False, compare=False)
 
 
@@ -113,6 +144,7 @@ class Comparison(Result):
     pack: str
     backend: str
     fmr: float | None = None  # the false match rate at this score, for a pack from `edgefr calibrate`
+    fmr_is_bound: bool = False  # the score is past all of the calibration's impostors, so `fmr` is an upper bound
 
 
 @dataclass(frozen=True)

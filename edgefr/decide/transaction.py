@@ -17,77 +17,86 @@ from edgefr.core.addresses import scrubbed
 from edgefr.core.bands import Bands
 from edgefr.core.errors import DeviceError, InputError, ModelError
 from edgefr.core.reference import Reference
-from edgefr.core.results import Analysis, Face, Prompt, Result, Timings
-from edgefr.decide.decision import STALLED_SECONDS, Decision, Evidence, Limits, Moment, Outcome, Scored
-from edgefr.decide.recorder import Conclusions
-from edgefr.engine.pipeline import Pipeline
+from edgefr.core.results import Analysis, Face, Outcome, Prompt, Result, Timings, stopwatch
+from edgefr.core.settings import MAX_DEADLINE
+from edgefr.decide.decision import Decision
+from edgefr.decide.recorder import DecisionRecorder
+from edgefr.decide.rules import Evidence, Moment, Thresholds, Verdict
+from edgefr.decide.traveller import KeptFrame, Traveller
 from edgefr.engine.quality import prompt_for
+from edgefr.engine.scheduler import Priority, Scheduler
 from edgefr.explain.masking import check_explainable, explain_attack, explain_match
-from edgefr.explain.queue import Make
-from edgefr.media.images import ImageLike, digest, is_flat, load_image, reduced
+from edgefr.explain.queue import Explainer
+from edgefr.media.frames import Frame, FrameLike, as_camera_frame
+from edgefr.media.monitor import StreamMonitor
 
-DEADLINE = 10.0
-MAX_DEADLINE = 600.0
 MAX_FRAMES = 50_000
 MAX_LABEL = 200
 MAX_TIMESTAMP = 1e12  # either side of 0: far past Unix time, and a difference of two still resolves a millisecond
-FROZEN_SECONDS = 2.0
-_SCENE_SIDE = 480  # of a frame that is kept as evidence, at most
 EXPLAIN = ("flagged", "always", "never")
+_SCENE_SIDE = 480  # of a frame that is kept as evidence, at most
 
 
 @dataclass(frozen=True)
 class Step(Result):
+    """What one frame led to."""
+
     prompt: Prompt  # for the traveller
     face: Face | None  # for drawing a guide
     decision: Decision | None  # for the gate and the officer
     timings: Timings = field(default_factory=dict, repr=False, compare=False)  # of this frame
 
 
-class Transaction:
-    """Made by `Verifier.transaction`. Its clock starts at the first frame."""
+@dataclass(frozen=True)
+class TransactionOptions:
+    """What the caller chooses for one transaction."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        conclusions: Conclusions,
-        reference: Reference,
-        deadline: float,
-        explain: str,
-        bands: Bands,
-        label: str,
-    ) -> None:
-        pack = pipeline.pack
-        if pack.match_threshold is None or pack.attack_threshold is None:
-            slot = "embedder" if pack.match_threshold is None else "PAD"
-            raise ModelError(f"the {slot} of the pack {pack.name} has no calibrated threshold, so it cannot decide")
-        if not isinstance(deadline, float | numbers.Real) or not 0 < deadline <= MAX_DEADLINE:
-            raise InputError(f"expected a deadline over 0 and up to {MAX_DEADLINE:g} seconds, got {deadline!r}")
-        if explain not in EXPLAIN:
-            raise InputError(f"expected explain to be one of {', '.join(EXPLAIN)}, got {explain!r}")
+    deadline: float
+    explain: str
+    bands: Bands
+    label: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.deadline, float | numbers.Real) or not 0 < self.deadline <= MAX_DEADLINE:
+            raise InputError(f"expected a deadline over 0 and up to {MAX_DEADLINE:g} seconds, got {self.deadline!r}")
+        if self.explain not in EXPLAIN:
+            raise InputError(f"expected explain to be one of {', '.join(EXPLAIN)}, got {self.explain!r}")
+        label = self.label
         if (
             not isinstance(label, str)
             or len(label) > MAX_LABEL
             or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", label)
         ):
             raise InputError(f"expected a label of one line of text, up to {MAX_LABEL} characters")
-        if explain != "never":
-            check_explainable(reference, bands)
+
+
+class Transaction:
+    """Made by `Verifier.transaction`. Its clock starts at the first frame."""
+
+    def __init__(
+        self, scheduler: Scheduler, recorder: DecisionRecorder, reference: Reference, options: TransactionOptions
+    ) -> None:
+        pack, rules = scheduler.pack, scheduler.settings.decision
+        if pack.match_threshold is None or pack.attack_threshold is None:
+            slot = "embedder" if pack.match_threshold is None else "PAD"
+            raise ModelError(f"the {slot} of the pack {pack.name} has no calibrated threshold, so it cannot decide")
+        if options.explain != "never":
+            check_explainable(reference, options.bands)
         self.decision: Decision | None = None
         self.id = uuid.uuid4().hex  # its decision's, too
-        self._pipeline, self._conclusions, self._reference, self._label = pipeline, conclusions, reference, label
-        self.deadline, self._explain, self._bands = deadline, explain, bands
-        limits = Limits(pack.match_threshold, pack.attack_threshold, pack.refer_margin)
-        self._evidence = Evidence(reference.embedding, limits)
+        self.deadline = options.deadline
+        self._scheduler, self._recorder, self._reference, self._options = scheduler, recorder, reference, options
+        self._evidence = Evidence(Thresholds(pack.match_threshold, pack.attack_threshold, pack.refer_margin), rules)
+        self._traveller = Traveller(reference.embedding, self._evidence)
+        self._monitor = StreamMonitor(frozen_after=rules.frozen_seconds, stalled_after=rules.stalled_seconds)
         self._lock = threading.RLock()
         self._start: float | None = None
-        self._seconds = self._last_new = 0.0  # both from the start
+        self._seconds = 0.0  # from the start to the latest frame
         self._clock_read = 0.0  # the machine's time when the transaction's clock stood at `_seconds`
+        self._recorded = False  # whether the latest frame came with a time of its own
         self._seen = 0
-        self._digests: set[bytes] = set()
-        self._repeating = False
-        self._latest = Analysis(*pipeline.labels)
-        self._anchor: tuple[float, float] | None = None
+        self._latest = Analysis(**scheduler.origin)
+        self._anchor: tuple[float, float] | None = None  # where the traveller's face last was
         self._problems: Counter[str] = Counter()
         self._timings: Timings = {}
 
@@ -100,8 +109,8 @@ class Transaction:
         else:
             self.fail("interrupted", str(error) or type(error).__name__)
 
-    def push(self, frame: ImageLike, timestamp: float | None = None) -> Step:
-        """`timestamp` is in seconds, for recorded frames; without it, the time is now.
+    def push(self, frame: FrameLike, timestamp: float | None = None) -> Step:
+        """Takes the camera's next frame. `timestamp` is in seconds, for recorded frames; without it, the time is now.
 
         Once there is a decision, further frames are ignored.
         """
@@ -112,7 +121,7 @@ class Transaction:
         with self._lock:
             earlier = self._latest
             if self.decision is None:
-                self._take(load_image(frame), timestamp)
+                self._advance(as_camera_frame(frame, self._scheduler.settings.camera), timestamp)
             prompt = prompt_for(self._latest.quality) if self.decision is None else self.decision.outcome.prompt
             return Step(
                 prompt, self._latest.face, self.decision, {} if self._latest is earlier else self._latest.timings
@@ -123,101 +132,123 @@ class Transaction:
         with self._lock:
             if self.decision is not None:
                 return self.decision
-            if self._repeating and len(self._digests) == 1:
-                return self._frozen()
-            now = self._now()
-            verdict = self._evidence.verdict(now, final=True)
-            reasons = tuple(name for name, _ in self._problems.most_common())
-            if self._evidence.usable and not self._evidence.latest_run(now):
-                reasons = ("stale_frames", *reasons)
-            elif self._evidence.usable or not reasons:
-                reasons = ("too_few_frames", *reasons)
-            return self._decide(*verdict or (Outcome.RETRY, reasons))
+            unsettled = self._scheduler.settings.decision.earliest_accept - 1
+            if self._monitor.was_frozen_all_along(self._latest.face is not None, unsettled):
+                return self._fail_as_frozen()
+            try:
+                return self._decide(self._verdict(final=True) or Verdict(Outcome.RETRY, self._reasons_to_retry()))
+            except (DeviceError, ModelError) as error:
+                return self.fail("device_fault", str(error))
 
     def fail(self, reason: str, message: str) -> Decision:
         """Ends in `error`, unless there is a decision already."""
         with self._lock:
-            return self._decide(Outcome.ERROR, (reason,), scrubbed(message)) if self.decision is None else self.decision
+            return self.decision or self._decide(Verdict(Outcome.ERROR, (reason,)), scrubbed(message))
+
+    def stall(self) -> str | None:
+        """Says so if the frames have begun, and then stopped for so long that the traveller may have left."""
+        with self._lock:
+            return self._monitor.stall(self._now().seconds) if self._seen else None
+
+    def _advance(self, frame: Frame, timestamp: float | None) -> None:
+        """A frame's way: the clock, the stream monitor, the networks, and then the rules."""
+        self._clock_read, self._recorded = time.monotonic(), timestamp is not None
+        now = self._clock_read if timestamp is None else float(timestamp)
+        self._start = now if self._start is None else self._start
+        self._seconds = max(self._seconds, now - self._start)
+        if self._seconds > self.deadline or self._seen >= MAX_FRAMES:
+            if not self._recorded and (stall := self._monitor.stall(self._seconds)):
+                self.fail("camera_fault", stall)
+            self.finish()
+            return
+        self._seen += 1
+        if not self._monitor.is_new(frame, self._seconds):
+            if self._monitor.is_frozen(face_in_view=self._latest.face is not None):
+                self._fail_as_frozen()
+            return
+        try:
+            self._score(frame)
+            verdict = self._verdict(final=False)
+        except (DeviceError, ModelError) as error:
+            self.fail("device_fault", str(error))
+            return
+        if verdict is not None:
+            self._decide(verdict)
+
+    def _score(self, frame: Frame) -> None:
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
+            self._latest = analysis = pipeline.analyze(frame, self._anchor)
+            face, quality = analysis.face, analysis.quality
+            if quality is not None and not quality.problems:
+                scene = pipeline.reduce(frame, _SCENE_SIDE) if self._recorder.keeps_evidence else None
+                self._traveller.add(Moment(self._seconds, self._seen), KeptFrame(analysis, scene))
+        for stage, spent in analysis.timings.items():
+            self._timings[stage] = self._timings.get(stage, 0) + spent
+        self._problems.update((*quality.problems, *["second_face"] * quality.crowded) if quality else ["no_face"])
+        if face is not None and face.place == "in_zone":
+            self._anchor = face.centre
+        if self._recorded:  # a recording's result does not depend on how fast the machine is
+            self._clock_read = time.monotonic()
+
+    def _verdict(self, final: bool) -> Verdict | None:
+        """The rules' verdict, once every frame that it rests on has had the whole attack check."""
+        now = self._now()
+        verdict = self._evidence.verdict(now, final)
+        if verdict is None or not self._traveller.needs_check(self._scheduler.pack):
+            return verdict
+        began = time.monotonic()
+        with stopwatch(self._timings, "attack_check"), self._scheduler.lend(Priority.FRAME) as pipeline:
+            self._traveller.check(pipeline)
+        if self._recorded:
+            self._clock_read += time.monotonic() - began
+        return self._evidence.verdict(self._now(), final)
 
     def _now(self) -> Moment:
         """The clock runs on after the latest frame, even where that frame came with a timestamp."""
         return Moment(self._seconds + (time.monotonic() - self._clock_read), self._seen)
 
-    def _take(self, frame: np.ndarray, timestamp: float | None) -> None:
-        self._clock_read = time.monotonic()
-        now = self._clock_read if timestamp is None else float(timestamp)
-        self._start = now if self._start is None else self._start
-        silence, self._seconds = now - self._start - self._seconds, max(self._seconds, now - self._start)
-        if self._seconds > self.deadline or self._seen >= MAX_FRAMES:
-            if timestamp is None and silence > STALLED_SECONDS:  # whoever those frames showed may have left
-                self.fail("camera_fault", f"no frame came for {silence:.0f} seconds")
-            self.finish()
-            return
-        self._seen += 1
-        if (picture := digest(frame)) in self._digests:  # a repeat is no new evidence
-            self._repeating = not is_flat(frame)
-            if self._repeating and self._seconds - self._last_new >= FROZEN_SECONDS:
-                self._frozen()
-            return
-        self._digests.add(picture)
-        self._last_new, self._repeating = self._seconds, False
-        try:
-            self._latest = self._pipeline.analyze(frame, self._anchor)
-        except (DeviceError, ModelError) as error:
-            self.fail("device_fault", str(error))
-            return
-        self._note(self._latest, frame)
-        if timestamp is not None:  # a recording's result does not depend on how fast the machine is
-            self._clock_read = time.monotonic()
-        if verdict := self._evidence.verdict(self._now(), final=False):
-            self._decide(*verdict)
+    def _reasons_to_retry(self) -> tuple[str, ...]:
+        problems = tuple(name for name, _ in self._problems.most_common())
+        if self._evidence.usable and not self._evidence.latest_run(self._now()):
+            return ("stale_frames", *problems)
+        return ("too_few_frames", *problems) if self._evidence.usable or not problems else problems
 
-    def _note(self, analysis: Analysis, frame: np.ndarray) -> None:
-        for stage, spent in analysis.timings.items():
-            self._timings[stage] = round(self._timings.get(stage, 0) + spent, 3)
-        if analysis.face is None or analysis.quality is None:
-            self._problems["no_face"] += 1
-            return
-        self._anchor = analysis.face.centre
-        self._problems.update(analysis.quality.problems + ("second_face",) * analysis.quality.crowded)
-        scene = reduced(frame, _SCENE_SIDE).copy() if self._conclusions.keeps_evidence else None
-        self._evidence.add(analysis, Moment(self._seconds, self._seen), scene)
+    def _fail_as_frozen(self) -> Decision:
+        return self.fail("frozen_camera", "the camera repeats one frozen picture")
 
-    def _frozen(self) -> Decision:
-        return self.fail("frozen_camera", "the camera repeats one identical frame")
-
-    def _decide(self, outcome: Outcome, reasons: tuple[str, ...], error: str | None = None) -> Decision:
-        evidence = self._evidence
+    def _decide(self, verdict: Verdict, error: str | None = None) -> Decision:
+        evidence, pack, outcome = self._evidence, self._scheduler.pack, verdict.outcome
         decision = Decision(
-            outcome,
-            reasons,
-            evidence.match_score,
-            evidence.attack_score,
-            evidence.limits.match,
-            evidence.limits.attack,
-            evidence.count if evidence.attacked else len(evidence.usable),
-            self._seen,
-            self._seconds,
-            *self._pipeline.labels,
+            outcome=outcome,
+            reasons=verdict.reasons,
+            match_score=evidence.match_score,
+            attack_score=evidence.attack_score,
+            match_threshold=evidence.thresholds.match,
+            attack_threshold=evidence.thresholds.attack,
+            frames_used=evidence.count if evidence.attacked else len(evidence.usable),
+            frames_seen=self._seen,
+            seconds=self._seconds,
+            **self._scheduler.origin,
             error=error,
-            fmr=self._pipeline.pack.fmr(evidence.match_score),
-            label=self._label,
+            fmr=pack.fmr(evidence.match_score),
+            fmr_is_bound=pack.fmr_is_bound(evidence.match_score),
+            label=self._options.label,
             id=self.id,
-            timings=dict(self._timings),
+            timings={stage: round(spent, 3) for stage, spent in self._timings.items()},
         )
-        frame = None if outcome is Outcome.ERROR else evidence.typical()
-        wanted = outcome.flagged if self._explain == "flagged" else self._explain == "always"
-        make = self._explainer(frame.analysis) if frame and wanted else None
+        frame = None if outcome is Outcome.ERROR else self._traveller.typical_frame()
+        wanted = outcome.flagged if self._options.explain == "flagged" else self._options.explain == "always"
+        explainer = self._explainer(frame.analysis) if frame and wanted else None
         pictures = self._pictures(frame) if frame and outcome.flagged else {}
-        self.decision = self._conclusions.conclude(decision, make, pictures)
+        self.decision = self._recorder.record(decision, explainer, pictures)
         return self.decision
 
-    def _explainer(self, frame: Analysis) -> Make:
+    def _explainer(self, frame: Analysis) -> Explainer:
         assert frame.crop is not None
         if self._evidence.attacked:
-            return partial(explain_attack, reference=self._reference, frame=frame, bands=self._bands)
-        return partial(explain_match, reference=self._reference, probe=frame.crop, bands=self._bands)
+            return partial(explain_attack, reference=self._reference, frame=frame, bands=self._options.bands)
+        return partial(explain_match, reference=self._reference, probe=frame.crop, bands=self._options.bands)
 
-    def _pictures(self, frame: Scored) -> dict[str, np.ndarray]:
+    def _pictures(self, frame: KeptFrame) -> dict[str, np.ndarray]:
         pictures = {"reference": self._reference.crop, "presented": frame.analysis.crop, "scene": frame.scene}
         return {name: picture for name, picture in pictures.items() if picture is not None}

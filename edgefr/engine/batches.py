@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,18 +12,16 @@ import numpy as np
 from edgefr.backends.base import Backend, largest_batch
 from edgefr.core.bands import Bands
 from edgefr.core.recent import Recent
-from edgefr.engine.stages import finite_copy
+from edgefr.engine.scores import finite_copy
 from edgefr.models.manifest import Model
+from edgefr.ops.device import Work
 from edgefr.ops.mask_bands import FilterBank
 
 # Takes numpy or cupy, a normalised pair (2, 3, size, size) and its bands (bands, 2, 3, size, size). Gives pairs.
 MakeVariants = Callable[[Any, Any, Any], Iterable[Any]]
-# Gives the caller the device for one step. Other work may use the device between two steps.
-Turn = Callable[[], AbstractContextManager[None]]
 
-# In pixels of input. A network's activations, which are most of its memory, grow with that.
-_KEPT_NETWORKS = 192 * 112**2
-_KEPT_BANKS = 192 * 112**2
+# Of the planned networks, and again of the filter banks. A network's activations grow with its input's pixels.
+_KEPT_PIXELS = 192 * 112**2
 
 
 class _BatchNetwork:
@@ -50,69 +47,59 @@ class _BatchNetwork:
 
 
 class BatchRunner:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._networks: Recent[_BatchNetwork] = Recent(_KEPT_NETWORKS)
-        self._idle_banks: Recent[list[FilterBank]] = Recent(_KEPT_BANKS)
+    def __init__(self, backend: Backend, give_way: Work | None = None) -> None:
+        """`give_way` is called before each step, and may wait. With it, steps are as short as the device allows."""
+        self._backend, self._give_way = backend, give_way
+        self._networks: Recent[_BatchNetwork] = Recent(_KEPT_PIXELS)
+        self._banks: Recent[FilterBank] = Recent(_KEPT_PIXELS)
 
-    def run_masked(
-        self, model: Model, crops: np.ndarray, bands: Bands | None, turn: Turn, batch: int | None = None
-    ) -> np.ndarray:
+    def run_masked(self, model: Model, crops: np.ndarray, bands: Bands | None) -> np.ndarray:
         """(crops, slots, output width): slot 0 for the crop itself, then one without each band."""
-        step = batch or largest_batch(model.crop.size)
-
-        def batches(bank: FilterBank) -> Iterator[Any]:
-            images = bank.out.array
-            return (images[start : start + step] for start in range(0, len(images), step))
-
-        outputs = self._run(model, crops, bands, self._backend.input_type(model), batches, turn)
+        images, step = self._masked(model, crops, bands, self._backend.input_type(model)), self._batch_size(model)
+        outputs = self._run(model, (images[start : start + step] for start in range(0, len(images), step)))
         return outputs.reshape(len(crops), -1, outputs.shape[1])
 
-    def run_variants(self, model: Model, pair: np.ndarray, bands: Bands, make: MakeVariants, turn: Turn) -> np.ndarray:
+    def run_variants(self, model: Model, pair: np.ndarray, bands: Bands, make: MakeVariants) -> np.ndarray:
         """(variants, 2, output width), for the pairs that `make` puts together on the device from `pair`'s bands."""
-        xp, step = self._backend.device.xp, largest_batch(model.crop.size)
-
-        def batches(bank: FilterBank) -> Iterator[Any]:
-            slots = bank.out.array.reshape(2, bank.slots, *bank.out.shape[1:]).swapaxes(0, 1)
-            xp.subtract(slots[0], slots[1:], out=slots[1:])
-            images = itertools.chain.from_iterable(make(xp, slots[0], slots[1:]))
-            batch, count = xp.empty((step, *slots.shape[2:]), np.float32), 0
-            for image in images:
-                batch[count], count = image, count + 1  # copied at once, because `make` may go on to change it
-                if count == step:
-                    yield batch
-                    count = 0
-            if count:
-                yield batch[:count]
-
-        # In float32, because the errors of many bands add up.
-        outputs = self._run(model, pair, bands, np.dtype(np.float32), batches, turn)
+        xp = self._backend.device.xp
+        masked = self._masked(model, pair, bands, np.dtype(np.float32))  # the errors of many bands add up
+        slots = masked.reshape(2, -1, *masked.shape[1:]).swapaxes(0, 1)
+        xp.subtract(slots[0], slots[1:], out=slots[1:])
+        batch = xp.empty((self._batch_size(model), *masked.shape[1:]), np.float32)
+        outputs = self._run(model, _in_batches(itertools.chain.from_iterable(make(xp, slots[0], slots[1:])), batch))
         return outputs.reshape(-1, 2, outputs.shape[1])
 
-    def _run(
-        self,
-        model: Model,
-        crops: np.ndarray,
-        bands: Bands | None,
-        dtype: np.dtype,
-        batches: Callable[[FilterBank], Iterator[Any]],
-        turn: Turn,
-    ) -> np.ndarray:
-        """Masks `crops` in a filter bank, and runs the network on each of the `batches` that are drawn from it."""
-        spec, area = model.manifest.input, model.crop.size**2
-        slots = len(bands.ranges(model.crop.size)) if bands else 1
-        with turn():
-            idle = self._idle_banks.get((spec, dtype, len(crops), bands), list, len(crops) * slots * area)
-            # Taken from the list, so that no other thread has it between two turns.
-            bank = idle.pop() if idle else FilterBank(self._backend.device, spec, dtype, len(crops), bands)
-            bank.mask(crops)
-            remaining = batches(bank)
-            images = next(remaining)
+    def _batch_size(self, model: Model) -> int:
+        """A GPU takes a batch in little more time than one image. A CPU that gives way takes one at a time."""
+        return 1 if self._give_way and self._backend.device.runs_at_once else largest_batch(model.crop.size)
+
+    def _masked(self, model: Model, crops: np.ndarray, bands: Bands | None, dtype: np.dtype) -> Any:
+        """The network's inputs on the device: (crops × slots, 3, size, size)."""
+        if self._give_way:
+            self._give_way()
+        form, size = (model.manifest.input, dtype, len(crops), bands), model.crop.size
+        pixels = len(crops) * (len(bands.ranges(size)) if bands else 1) * size**2
+        bank = self._banks.get(form, partial(FilterBank, self._backend.device, *form), pixels)
+        bank.mask(crops)
+        return bank.out.array
+
+    def _run(self, model: Model, batches: Iterable[Any]) -> np.ndarray:
         outputs = []
-        while images is not None:
-            with turn():
-                plan = partial(_BatchNetwork, self._backend, model, len(images))
-                outputs.append(self._networks.get((model, len(images)), plan, len(images) * area).run(images))
-                if (images := next(remaining, None)) is None:
-                    idle[:] = [bank]
+        for images in batches:
+            if self._give_way:
+                self._give_way()
+            plan, pixels = partial(_BatchNetwork, self._backend, model, len(images)), len(images) * model.crop.size**2
+            outputs.append(self._networks.get((model, len(images)), plan, pixels).run(images))
         return np.concatenate(outputs)
+
+
+def _in_batches(images: Iterable[Any], batch: Any) -> Iterator[Any]:
+    """Fills `batch` again and again. Each image is copied at once, because its maker may go on to change it."""
+    count = 0
+    for image in images:
+        batch[count], count = image, count + 1
+        if count == len(batch):
+            yield batch
+            count = 0
+    if count:
+        yield batch[:count]

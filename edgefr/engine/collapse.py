@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-DIRECTIONS_FILE = Path(__file__).parent / "assets" / "collapse.json"
+DIRECTIONS_FILE = Path(__file__).parents[1] / "assets" / "collapse.json"
 
 
 class Direction(msgspec.Struct, frozen=True):

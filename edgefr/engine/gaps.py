@@ -1,4 +1,4 @@
-"""Finds the gaps between frames, so that background work slows no traveller."""
+"""Finds the gaps between frames, so that background work slows no traveller. Times are in seconds."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ _LEAST_SHARE = 1 / 25  # of the time, which background work takes even when ther
 _POLL = 0.002
 
 
-class Traffic:
-    """Times are in seconds."""
+class GapFinder:
+    """Learns the pace of the work that someone is waiting for, and tells background work when it fits in between."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._active, self._ended, self._gap, self._last_frame = 0, 0.0, 0.0, -math.inf
 
     @contextmanager
-    def foreground(self, frame: bool = True) -> Iterator[None]:
-        """Around work on a `frame`, or on a photo."""
+    def busy(self, with_frame: bool) -> Iterator[None]:
+        """Goes around the work on a frame, or on a photo."""
         with self._lock:
             gap = 0 if self._active else time.monotonic() - self._ended
             self._active, self._gap = self._active + 1, gap if gap < _LONGEST_GAP else 0
@@ -33,10 +33,10 @@ class Traffic:
         finally:
             with self._lock:
                 self._active, self._ended = self._active - 1, time.monotonic()
-                self._last_frame = self._ended if frame else self._last_frame
+                self._last_frame = self._ended if with_frame else self._last_frame
 
     def wait_for_gap(self, needed: float, hurry: threading.Event) -> None:
-        """Returns when work of `needed` seconds should end before the next frame, if that keeps the last one's pace."""
+        """Returns when work of `needed` seconds should end before the next frame, or when `hurry` is set."""
         latest = time.monotonic() + needed / _LEAST_SHARE
         while (now := time.monotonic()) < latest:
             idle = now - self._ended

@@ -10,9 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from edgefr.backends.base import LARGEST_SIDE
+from edgefr.core.errors import InputError, NoFaceError
 from edgefr.core.results import Face
-from edgefr.engine.views import View
+from edgefr.media.frames import Frame
 from edgefr.models.manifest import Model
+from edgefr.ops.scene import View
 
 Detect = Callable[[View], Face | None]  # runs the detector on one view of the photo
 
@@ -33,7 +35,10 @@ class _Sighting(NamedTuple):
     def roll(self) -> float:
         """Of the landmarks in that view: by the lines across the eyes and the mouth, and those down between them."""
         left_eye, right_eye, _, left_corner, right_corner = (complex(*point) for point in self.face.landmarks)
-        across, down = right_eye - left_eye + right_corner - left_corner, left_corner - left_eye + right_corner - right_eye
+        across, down = (
+            right_eye - left_eye + right_corner - left_corner,
+            left_corner - left_eye + right_corner - right_eye,
+        )
         return math.degrees(cmath.phase((across + down / 1j) * cmath.rect(1, math.radians(self.turn))))
 
 
@@ -98,7 +103,7 @@ def _likely_turns(detect: Detect, face: Face) -> list[int]:
     return [turn for turn in sorted(scores, key=scores.__getitem__)[-2:] if scores[turn] > upright]
 
 
-def search_at_any_roll(detect: Detect, width: int, height: int, detector: Model) -> Face | None:
+def _search_at_any_roll(detect: Detect, width: int, height: int, detector: Model) -> Face | None:
     """A scan has no orientation tag. A detector finds a turned face too, but less surely and with wrong landmarks."""
     assert detector.manifest.threshold is not None
     sure = 1 - _DOUBT * (1 - detector.manifest.threshold)
@@ -116,3 +121,13 @@ def search_at_any_roll(detect: Detect, width: int, height: int, detector: Model)
         return as_given
     main = search_photo(detect, width, height, best.turn)  # upright, another face may prove to be the main one
     return _levelled(detect, _Sighting(main, best.turn)).face if main else best.face
+
+
+def find_main_face(detect: Detect, photo: Frame, name: str, detector: Model) -> Face:
+    """`name` is what an error calls the photo."""
+    face = _search_at_any_roll(detect, photo.width, photo.height, detector)
+    if face is None:
+        raise NoFaceError(f"no face found in {name}")
+    if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (photo.width / 2, photo.height / 2)):
+        raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
+    return face

@@ -9,57 +9,21 @@ from __future__ import annotations
 import cmath
 import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from edgefr.core.results import Face, Prompt, Quality
+from edgefr.core.settings import QualitySettings, Settings
 from edgefr.engine.collapse import collapse_of
 from edgefr.engine.measures import FacePixels, colourfulness
-from edgefr.engine.views import SIMILAR_SIZE
+from edgefr.media.frames import Window
 from edgefr.models.pack import Pack
-
-
-@dataclass(frozen=True)
-class QualityLimits:
-    """Every quality limit. `FacePixels` defines the measures, and `Collapse` the pulls."""
-
-    # Frames. These are loose on purpose: prints are blurrier than faces, and should end in `refer`, not `retry`.
-    min_width: float = 48  # of the face, in pixels
-    min_inside: float = 0.85  # the share of the face's box that is in the frame
-    min_surroundings: float = 1.5  # the frame's size over the face box's, for a PAD model that looks so far
-    max_turn: float = 0.35  # the nose's sideways offset, over the eye-to-mouth distance
-    max_roll: float = 25  # of the landmarks, in degrees; PAD sees the face as it is, not turned upright
-    max_tilt: float = 0.55  # see `_tilt`; reached at a roll of 20° to 30°
-    min_brightness: float = 25  # the face's mean grey level
-    min_sharpness: float = 0.09  # the finest detail, over the face's contrast
-    min_colour: float = 0.08  # colour that brightness does not explain, over the contrast
-
-    # References.
-    min_reference_width: float = 28  # of the face, in pixels
-    min_detail: float = 0.19  # coarser detail, over the face's contrast
-    min_midtones: float = 0.17  # the share of middle grey levels, under which a face of high contrast is a photocopy
-    photocopy_contrast: float = 48  # that high contrast, in grey levels
-    max_blockiness: float = 0.12  # the share of the face that lies in squares of one grey level
-
-    # Both.
-    max_burnt: float = 0.65  # the share of the face that is pure white
-    min_contrast: float = 7  # the deviation of the face's grey levels
-    min_eye_light: float = 0.25  # the eyes' brighter parts, over the cheeks
-    min_mouth_detail: float = 0.25  # detail about the nose and mouth, over that about the eyes
-    max_pull: float = 4  # of the embedding towards a problem, in deviations
-    max_suspect_pull: float = 2.5  # the same, where the pixels hint at that problem by one of the limits below
-    suspect_detail: float = 0.3  # less hints at blur, in a reference
-    suspect_smear: float = 1.65  # more hints at blur by motion, in a reference
-    suspect_sharpness: float = 0.5  # more hints at noise, in a reference
-    suspect_eye_light: float = 0.55  # less hints at sunglasses
-
-
-LIMITS = QualityLimits()
 
 # A frame's first problem in this order gives the prompt.
 _PROMPTS = {
+    "outside_zone": Prompt.MOVE_TO_CENTRE,
+    "too_far": Prompt.MOVE_CLOSER,
     "too_small": Prompt.MOVE_CLOSER,
     "too_close": Prompt.STEP_BACK,
     "cut_off": Prompt.MOVE_TO_CENTRE,
@@ -92,6 +56,7 @@ PAD_OBSTACLES = {
     "pad_needs_colour": "PAD needs colour, and the picture is grey or monochrome",
     "too_close": "PAD needs a face's surroundings, and the picture is cropped too tightly",
 }
+_DEFAULT_LIMITS = QualitySettings()
 _MID_GREY = 100  # a face with no contrast is dark under this level, and washed out over it
 
 
@@ -99,17 +64,17 @@ def assess(
     face: Face,
     crop: np.ndarray,
     embedding: np.ndarray | None,
-    frame: np.ndarray,
+    window: Window,
+    small_copy: Callable[[], np.ndarray],
     pack: Pack,
-    limits: QualityLimits = LIMITS,
+    settings: Settings,
 ) -> Quality:
-    """The quality of a camera frame. `crop` is its aligned face."""
-    left, top, width, height = face.box
-    frame_height, frame_width = frame.shape[:2]
-    across = min(left + width, frame_width) - max(left, 0)
-    down = min(top + height, frame_height) - max(top, 0)
+    """The quality of a camera frame, whose picture lies in `window`. `crop` is its aligned face."""
+    (left, top, width, height), limits = face.box, settings.quality
+    across = min(left + width, window.right) - max(left, window.left)
+    down = min(top + height, window.bottom) - max(top, window.top)
     inside = max(across, 0) * max(down, 0) / (width * height)
-    surroundings = min(frame_width / width, frame_height / height)
+    surroundings = min((window.right - window.left) / width, (window.bottom - window.top) / height)
     seen_by_pad = max(1 if model.crop.rule == "aligned" else model.crop.scale for model in pack.pad)
 
     pixels = FacePixels(crop)
@@ -120,15 +85,26 @@ def assess(
         "cut_off": inside >= limits.min_inside,
         "dark": pixels.brightness >= limits.min_brightness,
         # A grey print before a colour camera is for PAD to judge, so the whole frame has to be grey too.
-        "pad_needs_colour": any(colourfulness(picture) >= limits.min_colour for picture in (crop, frame)),
+        "pad_needs_colour": colourfulness(crop) >= limits.min_colour
+        or colourfulness(small_copy()) >= limits.min_colour,
         "blurred": sharpness >= limits.min_sharpness,
         "tilted": _roll(face) <= limits.max_roll and _tilt(face, pixels, pack) <= limits.max_tilt,
         "turned": turn <= limits.max_turn,
     }
     found = {name for name, good in passed.items() if not good}
     found |= _lost_features(pixels, _pulls(pack, embedding), {}, limits)
+    if face.place != "in_zone":  # nothing else about such a face matters, except that PAD cannot judge it
+        found = {face.place} | (found & PAD_OBSTACLES.keys())
     problems = tuple(name for name in _PROMPTS if name in found)
-    return Quality(width, inside, turn, pixels.brightness, sharpness, problems, face.rival >= SIMILAR_SIZE)
+    return Quality(
+        width,
+        inside,
+        turn,
+        pixels.brightness,
+        sharpness,
+        problems,
+        face.rival > 0 and face.rival >= settings.zone.similar_size,
+    )
 
 
 def reference_problems(
@@ -136,14 +112,14 @@ def reference_problems(
     embedding: np.ndarray,
     pack: Pack,
     face_width: float = math.inf,
-    limits: QualityLimits = LIMITS,
+    limits: QualitySettings = _DEFAULT_LIMITS,
 ) -> tuple[str, ...]:
     """Keys of `REFERENCE_CAUSES`, the likeliest cause first. Without its crop, only the embedding is judged."""
     return judge_reference(crop, _pulls(pack, embedding), face_width, limits)
 
 
 def judge_reference(
-    crop: np.ndarray | None, pulls: Mapping[str, float], face_width: float, limits: QualityLimits = LIMITS
+    crop: np.ndarray | None, pulls: Mapping[str, float], face_width: float, limits: QualitySettings = _DEFAULT_LIMITS
 ) -> tuple[str, ...]:
     """`reference_problems`, for an embedding whose pulls are known."""
     if crop is None:
@@ -169,7 +145,7 @@ def _pulls(pack: Pack, embedding: np.ndarray | None) -> dict[str, float]:
 
 
 def _lost_features(
-    pixels: FacePixels, pulls: Mapping[str, float], hinted: Mapping[str, bool], limits: QualityLimits
+    pixels: FacePixels, pulls: Mapping[str, float], hinted: Mapping[str, bool], limits: QualitySettings
 ) -> set[str]:
     """The problems that frames and references share. `hinted` says which others the pixels hint at."""
     faded = "dark" if pixels.brightness < _MID_GREY else "washed_out"

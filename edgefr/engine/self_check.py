@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
+from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.errors import DeviceError
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.scores import similarity
+from edgefr.engine.scores import attack_scores, similarity
 from edgefr.media.images import load_image
-from edgefr.pad import attack_scores
 
-ASSETS = Path(__file__).parent / "assets"
+ASSETS = Path(__file__).parents[1] / "assets"
 TOLERANCE = {"face position": 0.02, "embedding": 0.005, "attack score": 0.02, "masked embeddings": 0.005}
 
 
-def probe_frame() -> np.ndarray:
+def sample_frame() -> np.ndarray:
     """A portrait in a 640×480 frame."""
     return np.pad(load_image(ASSETS / "astronaut.jpg")[:480], ((0, 0), (128, 0), (0, 0)), mode="edge")
 
 
 def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
     """Position in face widths, embeddings as 1 − cosine, and the attack score as it is."""
-    frame = probe_frame()
+    frame = sample_frame()
     ours, theirs = tested.analyze(frame), trusted.analyze(frame)
     if ours.face is None or theirs.face is None:
-        raise DeviceError(f"{(tested if ours.face is None else trusted).labels[1]} finds no face in the probe picture")
+        raise DeviceError(
+            f"{(tested if ours.face is None else trusted).origin['backend']} finds no face in the sample picture"
+        )
     assert ours.embedding is not None and theirs.embedding is not None and theirs.crop is not None
     assert ours.attack_score is not None and theirs.attack_score is not None
     attack = [abs(ours.attack_score - theirs.attack_score)]
@@ -44,10 +47,15 @@ def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
     }
 
 
+def check_against_cpu(tested: Pipeline, threads: int | None) -> None:
+    with closing(open_backend("cpu", threads=threads)) as backend:
+        check_agreement(tested, Pipeline(tested.pack, backend, tested.settings))
+
+
 def check_agreement(tested: Pipeline, trusted: Pipeline) -> None:
     for name, difference in differences(tested, trusted).items():
         if not difference <= TOLERANCE[name]:
             raise DeviceError(
-                f"{tested.labels[1]} is refused: its {name} differs from the CPU's by {difference:.3g}, "
+                f"{tested.origin['backend']} is refused: its {name} differs from the CPU's by {difference:.3g}, "
                 f"and {TOLERANCE[name]} is allowed"
             )

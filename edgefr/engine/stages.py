@@ -1,73 +1,128 @@
-"""Cropping the followed face, and running a network on it."""
+"""The stages of a frame: find the face, balance the colours, crop the face, and run a network on the crop.
+
+A stage allocates its buffers when it is built. After that it only enqueues work on its device.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
-from edgefr import _native
 from edgefr.backends.base import Backend
-from edgefr.core.errors import DeviceError
+from edgefr.engine.scores import finite_copy
+from edgefr.media.frames import Frame
 from edgefr.models.manifest import Input, Model
 from edgefr.models.pairs import members_of
-from edgefr.ops import scene as sampling
-from edgefr.ops.device import Buffer, Host, ResultBlock
+from edgefr.ops.choose_face import ChooseFace
+from edgefr.ops.crop import crop
+from edgefr.ops.device import Buffer, Device, Host, ResultBlock
+from edgefr.ops.letterbox import letterbox
+from edgefr.ops.scene import FACE, SCENE, set_picture
+from edgefr.ops.white_balance import white_balance
 
 
-def finite_copy(model: Model, values: np.ndarray) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise DeviceError(f"{model.manifest.name} gave an output that is not finite")
-    return values.copy()
+class Stage(Protocol):
+    name: str  # under which its time is counted
+
+    def enqueue(self) -> None: ...
 
 
-def cut_out(picture: np.ndarray, box: Sequence[float], spec: Input) -> np.ndarray:
-    """The crop that a PAD model is given at the gate, for a face with this box. Training uses it."""
-    assert spec.crop is not None
-    host, size, picture = Host(), spec.crop.size, np.ascontiguousarray(picture, np.uint8)
-    scene, face = (host.buffer((), _native.layouts[name]) for name in ("scene", "face"))
-    sampling.place(host, scene, picture)
-    face.host["box"], face.host["count"] = box, 1
-    pixels, tensor = host.buffer((size, size, 3), np.uint8), host.buffer((1, 3, size, size), np.float32)
-    sampling.crop(host, scene, face, spec, pixels, tensor)()
-    return pixels.host
+class FrameBuffers:
+    """What the stages of one pipeline share: the scene that goes to the device, and the results that come back."""
+
+    def __init__(self, device: Device, models: Sequence[Model] = ()) -> None:
+        """`results` has room for the face, and for the crop and the output of each of `models`."""
+        size = sum(3 * model.crop.size**2 + 4 * model.manifest.output.width for model in models)
+        self.scene = device.buffer((), SCENE, mirrored=True)
+        self.results = ResultBlock(device, FACE.itemsize + size, parts=1 + 2 * len(models))
+        self.face = self.results.take((), FACE)
 
 
-def result_bytes(model: Model) -> int:
-    """Of a model's crop and its output, which a `FaceBranch` takes from its `ResultBlock`."""
-    return 3 * model.crop.size**2 + 4 * model.manifest.output.width
+class FindFace:
+    """Letterboxes the scene to one input size, runs the detector, and writes the chosen face."""
 
+    name = "detect"
 
-class FaceBranch:
-    """Crops the face in `face` out of `scene` for each model of one network, and runs that network."""
-
-    def __init__(self, backend: Backend, network: Model, scene: Buffer, face: Buffer, results: ResultBlock) -> None:
-        self.models, self._device = members_of(network), backend.device
-        size, kind = network.crop.size, backend.input_type(network)
-        self._input = self._device.buffer((1, 3 * len(self.models), size, size), kind)
-        self._output = results.take((1, network.manifest.output.width), np.float32)
-        self._pixels = [results.take((size, size, 3), np.uint8) for _ in self.models]
-        self._crops = []
-        for index, (model, pixels) in enumerate(zip(self.models, self._pixels, strict=True)):
-            planes = self._input.part(index * 3 * size**2 * kind.itemsize, (1, 3, size, size), kind)
-            self._crops.append(sampling.crop(self._device, scene, face, model.manifest.input, pixels, planes))
-        self._runner = backend.runner(network, self._input, self._output)
-
-    def enqueue_crops(self) -> None:
-        for crop in self._crops:
-            crop()
+    def __init__(self, backend: Backend, model: Model, buffers: FrameBuffers, size: tuple[int, int]) -> None:
+        self._device = backend.device
+        manifest, (width, height) = model.manifest, size
+        assert manifest.threshold is not None
+        self._input = self._device.buffer((1, 3, height, width), backend.input_type(model))
+        self._letterbox = letterbox(self._device, buffers.scene, manifest.input, self._input)
+        self.choose = ChooseFace(self._device, buffers.scene, buffers.face, width, height, manifest.threshold)
+        self._runner = backend.runner(model, self._input, self.choose.cells)
 
     def enqueue(self) -> None:
-        self.enqueue_crops()
+        self._letterbox()
         self._runner.enqueue(self._device.stream)
+        self.choose.enqueue()
+
+
+class BalanceWhite:
+    """Measures the colour of the scene's light, for the PAD models whose crops are balanced."""
+
+    name = "pad"
+
+    def __init__(self, device: Device, buffers: FrameBuffers) -> None:
+        self._launch = white_balance(device, buffers.scene)
+
+    def enqueue(self) -> None:
+        self._launch()
+
+
+class CropFace:
+    """Cuts the chosen face out for each model of one network: as that network's `input`, and as pixels."""
+
+    def __init__(self, name: str, backend: Backend, network: Model, buffers: FrameBuffers) -> None:
+        self.name, self.network, self.models = name, network, members_of(network)
+        device, size, kind = backend.device, network.crop.size, backend.input_type(network)
+        self.input = device.buffer((1, 3 * len(self.models), size, size), kind)
+        self._pixels = [buffers.results.take((size, size, 3), np.uint8) for _ in self.models]
+        self._launches = []
+        for index, (model, pixels) in enumerate(zip(self.models, self._pixels, strict=True)):
+            planes = self.input.part(index * 3 * size**2 * kind.itemsize, (1, 3, size, size), kind)
+            self._launches.append(crop(device, buffers.scene, buffers.face, model.manifest.input, pixels, planes))
+
+    def enqueue(self) -> None:
+        for launch in self._launches:
+            launch()
 
     def crops(self) -> list[np.ndarray]:
-        """Each model's crop. This and `outputs` are valid once the results have been downloaded."""
+        """Each model's BGR crop, once the results have been downloaded."""
         return [pixels.host.copy() for pixels in self._pixels]
 
+
+class RunNetwork:
+    """Crops the face, and runs the network on it."""
+
+    def __init__(self, backend: Backend, cropping: CropFace, buffers: FrameBuffers) -> None:
+        self.name, self._cropping, self._device = cropping.name, cropping, backend.device
+        self._output: Buffer = buffers.results.take((1, cropping.network.manifest.output.width), np.float32)
+        self._runner = backend.runner(cropping.network, cropping.input, self._output)
+
+    def enqueue(self) -> None:
+        self._cropping.enqueue()
+        self._runner.enqueue(self._device.stream)
+
     def outputs(self) -> list[np.ndarray]:
+        """Each model's output, once the results have been downloaded."""
         found, start = [], 0
-        for model in self.models:
+        for model in self._cropping.models:
             found.append(finite_copy(model, self._output.host[0, start : start + model.manifest.output.width]))
             start += model.manifest.output.width
         return found
+
+
+def cut_out(picture: np.ndarray, box: Sequence[float], spec: Input) -> np.ndarray:
+    """The crop that a PAD model is given at the gate, for a face with this box in a BGR picture. Training uses it."""
+    assert spec.crop is not None
+    host, size, frame = Host(), spec.crop.size, Frame(np.asarray(picture, np.uint8))
+    scene, face = host.buffer((), SCENE), host.buffer((), FACE)
+    set_picture(host, scene, frame)
+    face.host["box"], face.host["count"] = box, 1
+    pixels, tensor = host.buffer((size, size, 3), np.uint8), host.buffer((1, 3, size, size), np.float32)
+    white_balance(host, scene)()
+    crop(host, scene, face, spec, pixels, tensor)()
+    return pixels.host

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
+from edgefr.core.results import Origin
 from edgefr.engine.scores import similarity, unit
 from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import assemble
@@ -43,5 +44,5 @@ def explain_crops(
         if output.ndim != 2 or len(output) != len(batch):
             raise InputError(f"expected the callable to give ({len(batch)}, dimensions), got {output.shape}")
     scores = similarity(*unit(np.concatenate(outputs)).reshape(2, bank.slots, -1))
-    labels = getattr(embed, "__name__", type(embed).__name__), "a Python callable"
-    return assemble("match", scores, bands, None, None, labels, reference=first, probe=second)
+    origin = Origin(pack=getattr(embed, "__name__", type(embed).__name__), backend="a Python callable")
+    return assemble("match", scores, bands, None, None, origin, reference=first, probe=second)

@@ -49,6 +49,7 @@ class Explanation(Result):
     pack: str
     backend: str
     fmr: float | None = None  # the false match rate at a match score, for a pack from `edgefr calibrate`
+    fmr_is_bound: bool = False  # the score is past all of the calibration's impostors, so `fmr` is an upper bound
     notes: tuple[str, ...] = ()  # what is unusual about this pair
     regions: tuple[Region, ...] = ()
     reference: np.ndarray | None = field(default=None, repr=False, compare=False)  # aligned BGR crops

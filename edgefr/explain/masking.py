@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
 from edgefr.core.reference import MAX_MASKED, Reference
-from edgefr.core.results import Analysis
+from edgefr.core.results import Analysis, Origin
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.scores import similarity
+from edgefr.engine.scores import attack_scores, similarity
 from edgefr.explain.influence import Explanation, Kind, influences
 from edgefr.explain.words import notes, summarise
 from edgefr.models.manifest import MAP_SIDE, Typical
-from edgefr.pad import attack_scores
 
 Subject = Reference | np.ndarray  # an enrolled face, or an aligned crop
+
+# A reference's masked embeddings, for as long as it lives: they halve the work of its next explanation.
+_remembered: WeakKeyDictionary[Reference, dict[Bands, np.ndarray]] = WeakKeyDictionary()
 
 
 def crop_of(subject: Subject) -> np.ndarray | None:
@@ -31,19 +34,25 @@ def check_explainable(subject: Subject, bands: Bands) -> None:
 
 
 def masked_embeddings(pipeline: Pipeline, subjects: list[Subject], bands: Bands) -> list[np.ndarray]:
-    """(1 + bands, dimensions) for each subject. Those that no reference has kept are made in one batch."""
-    found = [item.masked.get(bands) if isinstance(item, Reference) else None for item in subjects]
+    """(1 + bands, dimensions) for each subject. Those that are not known yet are made in one batch."""
+    found = [_known(subject, bands) for subject in subjects]
     crops: list[Any] = []
-    for subject, kept in zip(subjects, found, strict=True):
+    for subject, known in zip(subjects, found, strict=True):
         check_explainable(subject, bands)
-        if kept is None:
+        if known is None:
             crops.append(crop_of(subject))
     made = iter(pipeline.embed(crops, bands) if crops else ())
-    results = [next(made) if kept is None else kept for kept in found]
+    results = [next(made) if known is None else known for known in found]
     for subject, embeddings in zip(subjects, results, strict=True):
-        if isinstance(subject, Reference) and len(subject.masked) < MAX_MASKED:
-            subject.masked[bands] = embeddings
+        if isinstance(subject, Reference) and len(remembered := _remembered.setdefault(subject, {})) < MAX_MASKED:
+            remembered[bands] = embeddings
     return results
+
+
+def _known(subject: Subject, bands: Bands) -> np.ndarray | None:
+    if not isinstance(subject, Reference):
+        return None
+    return subject.masked.get(bands, _remembered.get(subject, {}).get(bands))
 
 
 def explain_match(pipeline: Pipeline, reference: Subject, probe: Subject, bands: Bands) -> Explanation:
@@ -82,9 +91,10 @@ def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
 def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **more: Any) -> Explanation:
     pack = pipeline.pack
     if kind == "attack":
-        return assemble(kind, scores, bands, pack.attack_threshold, None, pipeline.labels, **more)
-    typical, fmr = pack.typical(bands.width, bands.norm), pack.fmr(float(scores[0]))
-    return assemble(kind, scores, bands, pack.match_threshold, typical, pipeline.labels, fmr=fmr, **more)
+        return assemble(kind, scores, bands, pack.attack_threshold, None, pipeline.origin, **more)
+    typical, score = pack.typical(bands.width, bands.norm), float(scores[0])
+    more |= {"fmr": pack.fmr(score), "fmr_is_bound": pack.fmr_is_bound(score)}
+    return assemble(kind, scores, bands, pack.match_threshold, typical, pipeline.origin, **more)
 
 
 def assemble(
@@ -93,11 +103,11 @@ def assemble(
     bands: Bands,
     threshold: float | None,
     typical: Typical | None,
-    labels: tuple[str, str],
+    origin: Origin,
     **more: Any,
 ) -> Explanation:
     score, (rows, total) = float(scores[0]), influences(scores, bands, typical)
     if kind == "match":
         more["notes"] = notes(rows, more["reference"], more["probe"])
     summary = summarise(kind, score, threshold, rows)
-    return Explanation(kind, score, threshold, summary, bands.width, bands.norm, total, rows, *labels, **more)
+    return Explanation(kind, score, threshold, summary, bands.width, bands.norm, total, rows, **origin, **more)

@@ -33,18 +33,18 @@ def _pad_bottlenecks(graph: Graph) -> None:
     for first in graph.nodes:
         if not graph.is_dense_conv(first) or len(graph.weights[first.inputs[1]]) % BLOCK == 0:
             continue
-        chain = [first]
-        while len(users := consumers[chain[-1].outputs[0]]) == 1:
+        row = [first]
+        while len(users := consumers[row[-1].outputs[0]]) == 1:
             last = users[0]
             if graph.is_dense_conv(last):
-                for node in chain:
+                for node in row:
                     _pad_channels(graph, node)
                 kernel, bias = graph.conv_weights(last)
                 graph.set_conv_weights(last, _padded(kernel, axis=1), bias)
                 break
             if last.op != "Relu" and not graph.is_depthwise_conv(last) and graph.channel_slopes(last) is None:
                 break
-            chain.append(last)
+            row.append(last)
 
 
 def _pad_channels(graph: Graph, node: Node) -> None:

@@ -1,4 +1,4 @@
-"""Packs a network for kernels/chain.h, if it is one row of convolutions with PReLUs."""
+"""Packs a network for kernels/conv_stack.h, if it is one row of convolutions with PReLUs."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ def _steps(graph: Graph, size: int) -> list[_Step] | None:
     return steps if gains and side == 1 and norm is None else None
 
 
-def pack_chain(graph: Graph, size: int) -> tuple[np.ndarray, np.ndarray] | None:
+def pack_conv_stack(graph: Graph, size: int) -> tuple[np.ndarray, np.ndarray] | None:
     """The layers, and their values."""
     if (steps := _steps(graph, size)) is None:
         return None

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+
+from edgefr.media.frames import Frame, Window
 
 _BLACK = 24  # the brightest that a bar may be: video's black is 16 when its range was not expanded
 _NOISE = 6  # levels by which compression moves a bar's pixels, away from its edge
@@ -13,18 +17,23 @@ _UNEQUAL = 0.01  # of the frame's side, by which opposite bars may differ
 _LEAST_PICTURE = 0.2  # of the frame's side
 
 
-def picture_box(frame: np.ndarray) -> tuple[int, int, int, int]:
-    """Returns the left, top, right and bottom of the picture in a BGR frame, which is the whole frame without bars.
+def picture_window(frame: Frame) -> Window:
+    """Returns where the picture lies in `frame`, which is the whole of it without bars.
 
     Bars are black and flat, span the frame, end in a straight edge and come in opposite pairs of one size. A dark
     room and the bezel of a phone do not, and are kept.
     """
-    height, width = frame.shape[:2]
-    if frame[0, 0, 1] > _BLACK + _NOISE:  # every kind of bar covers the corner
-        return 0, 0, width, height
-    top, bottom = _between_bars(frame[:, :: max(1, width // _SAMPLES), 1])
-    left, right = _between_bars(frame[top : bottom : max(1, (bottom - top) // _SAMPLES), :, 1].T)
-    return left, top, right, bottom
+    width, height, layout = frame.width, frame.height, frame.layout
+
+    def brightness(rows: Any, columns: Any) -> np.ndarray:
+        return frame.read(layout.brightness_offsets(rows, columns))
+
+    if brightness(0, 0) > _BLACK + _NOISE:  # every kind of bar covers the corner
+        return Window(0, 0, width, height)
+    top, bottom = _between_bars(brightness(np.arange(height)[:, None], np.arange(0, width, max(1, width // _SAMPLES))))
+    rows = np.arange(top, bottom, max(1, (bottom - top) // _SAMPLES))
+    left, right = _between_bars(brightness(rows, np.arange(width)[:, None]))
+    return Window(left, top, right, bottom)
 
 
 def _between_bars(lines: np.ndarray) -> tuple[int, int]:

@@ -9,25 +9,38 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
+from fractions import Fraction
+from functools import partial
+from typing import Any
 
 import cv2
+import msgspec
 import numpy as np
 
 from edgefr.core.addresses import source_name
 from edgefr.core.errors import CameraError, InputError
 from edgefr.core.files import PathLike
+from edgefr.core.settings import CameraSettings, Settings
+from edgefr.media.frames import Frame, as_camera_frame
 from edgefr.media.monitor import StreamMonitor
 
+_CSI_FORMATS = {"bgr": "BGRx", "bgrx": "BGRx", "nv12": "NV12", "i420": "I420"}  # its converter has no plain BGR
+_DEVICE_CODECS = {"yuyv": "YUYV"}  # the formats that OpenCV passes on from a device as they are
 _RETRY_SECONDS = 0.5
 _FRESH_SECONDS = 0.5  # an older frame may show the traveller before
 
 
-def csi_pipeline(sensor: int) -> str:
-    """A CSI camera on a Jetson Orin, at 1280×720 and 30 frames a second."""
+def csi_pipeline(sensor: int, settings: CameraSettings) -> str:
+    """A CSI camera on a Jetson Orin, by default at 1280×720 and 30 frames a second. No step of it runs on the CPU."""
+    (width, height), rate = settings.size or (1280, 720), Fraction(settings.fps or 30).limit_denominator(1001)
+    if settings.format not in _CSI_FORMATS:
+        raise InputError(
+            f"expected a CSI camera's format to be one of {', '.join(_CSI_FORMATS)}, got {settings.format}"
+        )
     return (
-        f"nvarguscamerasrc sensor-id={sensor}"
-        " ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1,format=NV12"
-        " ! nvvidconv ! video/x-raw,format=BGRx ! videoconvert ! video/x-raw,format=BGR"
+        f"nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width={width},height={height}"
+        f",framerate={rate.numerator}/{rate.denominator},format=NV12"
+        f" ! nvvidconv ! video/x-raw,format={_CSI_FORMATS[settings.format]}"
         " ! appsink drop=true max-buffers=1 sync=false"
     )
 
@@ -47,19 +60,38 @@ def _device_index(name: str) -> int | None:
     return int(device[1]) if device else None
 
 
-def _open(source: int | str, timeout: float) -> cv2.VideoCapture:
+def _open_device(index: int, settings: CameraSettings) -> cv2.VideoCapture:
+    """A device takes the nearest size and rate that it has. The codec comes first, since those depend on it."""
+    if settings.format != "bgr" and settings.format not in _DEVICE_CODECS:
+        raise InputError(f"expected a camera device's format to be bgr or yuyv, got {settings.format}")
+    capture = cv2.VideoCapture(index)
+    if codec := _DEVICE_CODECS.get(settings.format, settings.codec):
+        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*codec))
+    if settings.size:
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, settings.size[0])
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, settings.size[1])
+    if settings.fps:
+        capture.set(cv2.CAP_PROP_FPS, settings.fps)
+    if settings.format != "bgr":
+        capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+    return capture
+
+
+def _open(source: int | str, timeout: float, settings: CameraSettings) -> cv2.VideoCapture:
     if isinstance(source, int):
-        return cv2.VideoCapture(source)
+        return _open_device(source, settings)
     if "://" not in source and "!" not in source.split():
         # The link is followed at every reconnection: a camera that is plugged in again may get another number.
         index = _device_index(source)
-        return cv2.VideoCapture() if index is None else cv2.VideoCapture(index)
+        return cv2.VideoCapture() if index is None else _open_device(index, settings)
     # Both libraries print addresses, credentials and all, when a stream fails.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     getattr(cv2.utils, "logging", cv2).setLogLevel(0)
     limit = round(1000 * timeout)
     options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, max(limit, 10_000), cv2.CAP_PROP_READ_TIMEOUT_MSEC, limit]
     if "!" not in source.split():
+        if settings.format != "bgr":
+            raise InputError(f"a network stream is decoded to bgr, and cannot have the format {settings.format}")
         # Each further decoding thread holds one frame back.
         return cv2.VideoCapture(source, cv2.CAP_FFMPEG, [*options, cv2.CAP_PROP_N_THREADS, 1])
     if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
@@ -70,26 +102,31 @@ def _open(source: int | str, timeout: float) -> cv2.VideoCapture:
 class _Reader(threading.Thread):
     """Reads as fast as the source gives frames, keeps the newest, and reconnects."""
 
-    def __init__(self, source: int | str, timeout: float) -> None:
+    def __init__(self, source: int | str, timeout: float, settings: CameraSettings) -> None:
         super().__init__(name="edgefr camera", daemon=True)
-        self._source, self._timeout = source, timeout
+        self._open, self._settings = partial(_open, source, timeout, settings), settings
         self.changed, self.closed = threading.Condition(), threading.Event()
-        self.newest: np.ndarray | None = None
+        self.newest: Frame | None = None
         self.arrived = -math.inf
         self.fault: str | None = None  # why there is no newest frame
         self.breaks = 0  # how often a run of frames has ended in a fault
-        self._monitor = StreamMonitor(memory=1)  # loops are left to the transaction
-        self.capture = _open(source, timeout)
+        self._monitor = StreamMonitor(
+            frozen_after=timeout, stalled_after=timeout, memory=1
+        )  # loops are left to the transaction
+        self.capture = self._open()
 
-    def _next(self) -> np.ndarray:
-        asked = time.monotonic()
-        received, frame = self.capture.read()
+    def _next(self) -> Frame:
+        self._monitor.wait_from(time.monotonic())
+        received, pixels = self.capture.read()
         now = time.monotonic()
-        if not received or now - asked > self._timeout:  # FFmpeg answers a time-out with what it had held back
+        if not received or self._monitor.stall(now):  # FFmpeg answers a time-out with what it had held back
             raise CameraError("stopped giving frames")
+        try:
+            frame = as_camera_frame(pixels, self._settings)
+        except InputError as error:
+            raise CameraError(f"gives frames that cannot be used: {error}") from error
         # Only exact copies call for a reconnection. Under a ticking clock the link works, and the scene may be empty.
-        self._monitor.is_new(frame, now)
-        if self._monitor.identical_seconds > self._timeout:
+        if not self._monitor.is_new(frame, now) and self._monitor.is_frozen(face_in_view=False):
             raise CameraError("repeats one frozen picture")
         return frame
 
@@ -97,7 +134,7 @@ class _Reader(threading.Thread):
         while not self.closed.is_set():
             try:
                 if not self.capture.isOpened():
-                    self.capture = _open(self._source, self._timeout)
+                    self.capture = self._open()
                 self._publish(self._next(), None)
             except (CameraError, cv2.error) as error:
                 self._publish(None, str(error) if isinstance(error, CameraError) else "failed in OpenCV")
@@ -105,7 +142,7 @@ class _Reader(threading.Thread):
                 self.closed.wait(_RETRY_SECONDS)
         self.capture.release()
 
-    def _publish(self, frame: np.ndarray | None, fault: str | None) -> None:
+    def _publish(self, frame: Frame | None, fault: str | None) -> None:
         with self.changed:
             self.breaks += frame is None and self.newest is not None
             self.newest, self.fault, self.arrived = frame, fault, time.monotonic()
@@ -122,8 +159,14 @@ class _Reader(threading.Thread):
 class Camera:
     """Iterating gives the newest frame each time, however slow the consumer is, and never one twice."""
 
-    def __init__(self, source: int | PathLike = 0, timeout: float = 3.0) -> None:
-        """A camera that drops, or gives nothing new for `timeout` seconds, raises `CameraError` and reconnects."""
+    def __init__(self, source: int | PathLike = 0, timeout: float = 3.0, **settings: Any) -> None:
+        """A camera that drops, or gives nothing new for `timeout` seconds, raises `CameraError` and reconnects.
+
+        `settings` are those of a settings file's `[camera]`: `size`, `fps`, `codec`, `format`, `rotate` and `mirror`.
+        With any of the last three it gives `Frame`s, and otherwise BGR arrays (BGRx for `csi`).
+        """
+        asked = Settings(camera=settings).camera  # type: ignore[arg-type]
+        self._gives_arrays = (asked.format, asked.rotate, asked.mirror) == ("bgr", 0, False)
         source = source if isinstance(source, int) else str(source)
         self.name = f"camera {source_name(source)}"
         if not is_live(str(source)):
@@ -131,22 +174,29 @@ class Camera:
         if not 0 < timeout <= 600:
             raise InputError(f"expected a timeout over 0 and up to 600 seconds, got {timeout!r}")
         if preset := re.fullmatch(r"(?i)csi(?::([0-9]))?", str(source)):
-            source = csi_pipeline(int(preset[1] or 0))
+            source = csi_pipeline(int(preset[1] or 0), asked)
         elif re.fullmatch(r"[0-9]+", str(source)):
             source = int(source)
-        self._timeout, self._reader = timeout, _Reader(source, timeout)
+        self._timeout, self._reader = timeout, _Reader(source, timeout, asked)
         if not self._reader.capture.isOpened():
             raise CameraError(f"cannot open {self.name}")
         self._taken, self._breaks = -math.inf, 0  # the reader's `arrived` and `breaks` at the last read
         self._reader.start()
         self._stop = weakref.finalize(self, self._reader.stop)  # a camera that is dropped frees its device
 
-    def peek(self) -> np.ndarray | None:
+    @classmethod
+    def from_settings(cls, settings: CameraSettings, source: int | PathLike | None = None) -> Camera:
+        """The camera that `settings` describe, or `source` in place of theirs."""
+        options = msgspec.structs.asdict(settings)
+        options["source"] = settings.source if source is None else source
+        return cls(**options)
+
+    def peek(self) -> Frame | None:
         """The newest frame, which `read` can still give. `None` while the camera has a fault."""
         with self._reader.changed:
             return self._reader.newest if time.monotonic() - self._reader.arrived < self._timeout else None
 
-    def read(self) -> np.ndarray:
+    def read(self) -> Frame | np.ndarray:
         reader, now = self._reader, time.monotonic()
         with reader.changed:
             if now - self._taken > self._timeout:  # nobody was reading, so earlier breaks interrupted nobody
@@ -167,9 +217,9 @@ class Camera:
                 raise CameraError(f"{self.name} {reader.fault or cause}")
             assert reader.newest is not None
             self._taken = reader.arrived
-            return reader.newest
+            return reader.newest.data if self._gives_arrays else reader.newest
 
-    def __iter__(self) -> Iterator[np.ndarray]:
+    def __iter__(self) -> Iterator[Frame | np.ndarray]:
         with self._reader.changed:  # only what comes from now on
             self._taken, self._breaks = time.monotonic(), self._reader.breaks
         while True:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from edgefr.core.errors import InputError
+from edgefr.core.settings import CameraSettings, PixelFormat, Rotation
 from edgefr.media.images import ImageLike, check_size, load_image
 
 # Each format's shape, as OpenCV has it.
@@ -20,8 +21,16 @@ _SHAPES = {
     "i420": "(height × 3/2, width), with both sides even",
     "yuyv": "(height, width, 2), with an even width",
 }
-FORMATS = tuple(_SHAPES)
-ROTATIONS = (0, 90, 180, 270)
+FORMATS, ROTATIONS = get_args(PixelFormat), get_args(Rotation)
+
+
+class Window(NamedTuple):
+    """The part of an upright frame that holds its picture, in pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
 
 
 class Channels(NamedTuple):
@@ -42,6 +51,23 @@ class Layout(NamedTuple):
     full: Channels
     chroma: Channels = Channels(0, 0, 0, 0)
     shift: tuple[int, int] = (0, 0)
+
+    def brightness_offsets(self, rows: Any, columns: Any) -> Any:
+        """Where some pixels' green or Y values lie. `rows` and `columns` broadcast together."""
+        first, across, down, between = self.full
+        return first + between + rows * down + columns * across
+
+    def offsets(self, rows: Any, columns: Any) -> np.ndarray:
+        """Where some pixels' three values lie, along a new last axis.
+
+        The order is blue, green, red or U, Y, V, so that the middle one is always the nearest to brightness.
+        """
+        full, chroma = self.full, self.chroma
+        own = full.first + rows * full.down + columns * full.across
+        if not self.yuv:
+            return np.add.outer(own, [0, full.between, 2 * full.between])
+        u = chroma.first + (rows >> self.shift[1]) * chroma.down + (columns >> self.shift[0]) * chroma.across
+        return np.stack([u, own, u + chroma.between], axis=-1)
 
     def mirrored(self) -> Layout:
         def reversed_rows(channels: Channels, width: int) -> Channels:
@@ -103,17 +129,21 @@ class Frame:
     def on_gpu(self) -> bool:
         return not isinstance(self.memory, np.ndarray)
 
-    def brightness(self, rows: np.ndarray | int, columns: np.ndarray | int) -> np.ndarray:
-        """The green or Y level of a few pixels of the upright picture. `rows` and `columns` broadcast together."""
-        first, across, down, between = self.layout.full
-        return self._bytes_at(first + (0 if self.layout.yuv else between) + rows * down + columns * across)
+    def ready(self) -> Frame:
+        """The same frame, once the caller's current CUDA stream has finished whatever it may be writing to it."""
+        if self.on_gpu:
+            import cupy
 
-    def _bytes_at(self, offsets: Any) -> np.ndarray:
+            cupy.cuda.get_current_stream().synchronize()
+        return self
+
+    def read(self, offsets: np.ndarray) -> np.ndarray:
+        """The bytes at `offsets`, on the host. They are a few samples: nothing reads a whole frame this way."""
         if not self.on_gpu:
             return self.memory.take(offsets)
         import cupy
 
-        return self.memory[cupy.asarray(offsets)].get()
+        return self.memory.take(cupy.asarray(offsets)).get()
 
 
 FrameLike = Frame | ImageLike
@@ -126,17 +156,30 @@ def as_photo(picture: FrameLike) -> Frame:
     return picture if isinstance(picture, Frame) else Frame(load_image(picture))
 
 
-def as_camera_frame(picture: FrameLike) -> Frame:
-    """As `as_photo`, but a 2-D array is refused: from a camera it is more likely NV12 than grey."""
-    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8:
-        if picture.ndim == 2 or picture.shape[2:] in ((1,), (2,)):
-            raise InputError(
-                f"a camera frame of shape {picture.shape} is grey or YUV, and the attack check needs colour: "
-                'name its format, as in edgefr.Frame(data, format="nv12")'
-            )
-        if picture.shape[2:] in ((3,), (4,)):
-            return Frame(picture, "bgr" if picture.shape[2] == 3 else "bgrx")
-    return as_photo(picture)
+def decoded_frame(pixels: np.ndarray, camera: CameraSettings) -> Frame:
+    """A camera's picture that was decoded from a file or a video. It is BGR, whatever the camera's own format."""
+    return Frame(pixels, "bgr", camera.rotate, camera.mirror)
+
+
+def as_camera_frame(picture: FrameLike, camera: CameraSettings) -> Frame:
+    """A `Frame` as it is, and anything else as the `camera`'s settings describe it.
+
+    A bare 2-D array is refused: from a camera it is more likely NV12 than grey.
+    """
+    if isinstance(picture, Frame):
+        return picture
+    shape: tuple[int, ...] | None = picture.shape if isinstance(picture, np.ndarray) else None
+    if hasattr(picture, "__cuda_array_interface__"):
+        shape = picture.__cuda_array_interface__["shape"]
+    if shape is None:
+        return decoded_frame(load_image(picture), camera)
+    if camera.format == "bgr" and (len(shape) == 2 or shape[2:] in ((1,), (2,))):
+        raise InputError(
+            f"a camera frame of shape {shape} is grey or YUV, and the attack check needs colour: "
+            'name its format, as in edgefr.Frame(data, format="nv12")'
+        )
+    format = "bgrx" if (camera.format, shape[2:]) == ("bgr", (4,)) else camera.format
+    return Frame(picture, format, camera.rotate, camera.mirror)
 
 
 def _with_dense_rows(data: Any, format: str) -> tuple[Any, Any]:
@@ -148,7 +191,7 @@ def _with_dense_rows(data: Any, format: str) -> tuple[Any, Any]:
         xp, data = cupy, cupy.asarray(data)  # which waits for the stream that is still writing it, if it names one
     if not isinstance(data, xp.ndarray) or data.dtype != np.uint8 or not _fits(format, data.shape):
         got = f"{data.dtype} {data.shape}" if isinstance(data, xp.ndarray) else type(data).__name__
-        raise InputError(f"expected a {format} frame to be a uint8 array of shape {_SHAPES[format]}, got {got}")
+        raise InputError(f"expected a {format.upper()} uint8 array of shape {_SHAPES[format]}, got {got}")
     if data.flags.c_contiguous:
         return data, data.reshape(-1)
     row = data[0]
@@ -156,7 +199,9 @@ def _with_dense_rows(data: Any, format: str) -> tuple[Any, Any]:
     if not row.flags.c_contiguous or data.strides[0] < row.size or format == "i420":
         return _with_dense_rows(xp.ascontiguousarray(data), format)
     size = (len(data) - 1) * data.strides[0] + row.size
-    return data, np.lib.stride_tricks.as_strided(data, (size,), (1,)) if xp is np else xp.ndarray(size, np.uint8, data.data)
+    return data, np.lib.stride_tricks.as_strided(data, (size,), (1,)) if xp is np else xp.ndarray(
+        size, np.uint8, data.data
+    )
 
 
 def _fits(format: str, shape: tuple[int, ...]) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import io
-import math
 import os
 import re
 from pathlib import Path
 
 import numpy as np
-import xxhash
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgefr.core.errors import InputError
@@ -143,21 +141,6 @@ def encode_image(pixels: np.ndarray, format: str = "PNG") -> bytes:
     output = io.BytesIO()
     Image.fromarray(pixels[..., ::-1]).save(output, format, quality=95)
     return output.getvalue()
-
-
-def reduced(frame: np.ndarray, side: int) -> np.ndarray:
-    """A view of every nth pixel, at most `side` long."""
-    step = math.ceil(max(frame.shape) / side)
-    return frame[::step, ::step]
-
-
-def digest(frame: np.ndarray) -> bytes:
-    return xxhash.xxh3_128_digest(frame.data)
-
-
-def is_flat(frame: np.ndarray) -> bool:
-    """A live sensor repeats itself only when it is wholly black or saturated."""
-    return not np.ptp(frame[::8, ::8], axis=(0, 1)).any()
 
 
 def check_size(width: int, height: int, name: str, max_pixels: int = MAX_PIXELS) -> None:

@@ -1,4 +1,4 @@
-"""Tells the frames of a stream that are new evidence from those that repeat an earlier picture."""
+"""Watches a stream of frames: which are new evidence, and whether the camera has frozen or stalled."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 import xxhash
+
+from edgefr.media.frames import Frame, Layout
 
 _ROWS, _COLUMNS = 72, 96  # of the pixels that are sampled, whatever the frame's size
 _OVERLAY_ROWS = 18  # of them: clocks and captions may cover a quarter of the frame's height
@@ -37,8 +39,10 @@ class StreamMonitor:
         new_frames: How many frames were new.
     """
 
-    def __init__(self, memory: int = 50_000) -> None:
-        """`memory` is the number of pictures that are remembered, and so the longest loop that is found."""
+    def __init__(self, frozen_after: float = 2, stalled_after: float = 3, memory: int = 50_000) -> None:
+        """Times are in seconds. `memory` is the number of pictures that are remembered, and so the longest loop."""
+        self._frozen_after, self._stalled_after = frozen_after, stalled_after
+        self._waiting_since = 0.0  # for the next frame
         self.frozen_seconds = self.identical_seconds = 0.0
         self.repeating, self.new_frames = False, 0
         self._memory = memory
@@ -48,9 +52,30 @@ class StreamMonitor:
         self._noisy_frames = _NOISY_FRAMES
         self._new_at = self._different_at = 0.0
 
-    def is_new(self, frame: np.ndarray, seconds: float) -> bool:
-        """Takes the stream's next frame, a contiguous BGR array, and its time."""
-        colours = frame.reshape(-1, 3).take(_grid(*frame.shape[:2]), axis=0)
+    def wait_from(self, seconds: float) -> None:
+        """Counts the wait for the next frame from this time, and not from the last frame."""
+        self._waiting_since = seconds
+
+    def stall(self, seconds: float) -> str | None:
+        """Says so if, by this time, no frame has come for too long."""
+        silence = seconds - self._waiting_since
+        return f"no frame came for {silence:.0f} seconds" if silence > self._stalled_after else None
+
+    def is_frozen(self, face_in_view: bool) -> bool:
+        """An empty scene may be still, so without a face only exact copies count."""
+        return (self.frozen_seconds if face_in_view else self.identical_seconds) >= self._frozen_after
+
+    def was_frozen_all_along(self, face_in_view: bool, unsettled: int) -> bool:
+        """For a stream that ends too soon for `is_frozen`.
+
+        An encoder may take up to `unsettled` frames to settle on a picture that is frozen under an overlay.
+        """
+        few = self.new_frames <= (unsettled if self.frozen_seconds > self.identical_seconds else 1)
+        return few and self.repeating and (face_in_view or self.identical_seconds > 0)
+
+    def is_new(self, frame: Frame, seconds: float) -> bool:
+        """Takes the stream's next frame, and its time."""
+        self._waiting_since, colours = seconds, frame.read(_grid(frame.layout))
         digest, sample = xxhash.xxh3_64_intdigest(colours.data), colours[..., 1].astype(np.int16)
         different = digest not in self._digests
         new = different and self._has_changed(frame, colours, sample)
@@ -68,7 +93,7 @@ class StreamMonitor:
         self.frozen_seconds, self.identical_seconds = seconds - self._new_at, seconds - self._different_at
         return new
 
-    def _has_changed(self, frame: np.ndarray, colours: np.ndarray, sample: np.ndarray) -> bool:
+    def _has_changed(self, frame: Frame, colours: np.ndarray, sample: np.ndarray) -> bool:
         if not self.new_frames:
             return True
         changed = np.sort((sample != self._previous).sum(axis=1))[:-_OVERLAY_ROWS]
@@ -92,11 +117,12 @@ def _slope_step(height: int, width: int) -> int:
 
 
 @lru_cache(maxsize=8)
-def _grid(height: int, width: int) -> np.ndarray:
-    """Returns the flat indices of the sampled pixels, which leave room for a slope at the frame's edges."""
+def _grid(layout: Layout) -> np.ndarray:
+    """Returns the offsets of the sampled pixels, which leave room for a slope at the frame's edges."""
+    height, width = layout.height, layout.width
     margin = _slope_step(height, width)
     rows = np.linspace(margin, height - 1 - margin, _ROWS, dtype=np.intp)
-    return rows[:, None] * width + np.linspace(margin, width - 1 - margin, _COLUMNS, dtype=np.intp)
+    return layout.offsets(rows[:, None], np.linspace(margin, width - 1 - margin, _COLUMNS, dtype=np.intp))
 
 
 def _has_features(sample: np.ndarray) -> bool:
@@ -104,18 +130,18 @@ def _has_features(sample: np.ndarray) -> bool:
     return bool(np.count_nonzero(np.abs(np.diff(sample)).max(axis=1) > _FEATURE_LEVELS) > _OVERLAY_ROWS)
 
 
-def _has_moved(frame: np.ndarray, change: np.ndarray) -> bool:
+def _has_moved(frame: Frame, change: np.ndarray) -> bool:
     """Tests whether the edges of any region have shifted one way.
 
     A shift changes each pixel in proportion to the picture's slope there, so the two signs agree throughout the
     region, or differ throughout. Under noise they agree as often as not.
     """
-    height, width = frame.shape[:2]
+    layout, step = frame.layout, _slope_step(frame.height, frame.width)
     changed = np.flatnonzero(change != 0)
     brighter, regions = change.take(changed) > 0, _REGION_OF_SAMPLE.take(changed)
-    levels, greens = frame.reshape(-1), 3 * _grid(height, width).take(changed) + 1
-    for stride in (3 * _slope_step(height, width), 3 * _slope_step(height, width) * width):  # to the right, and down
-        slope = levels.take(greens + stride).astype(np.int16) - levels.take(greens - stride)
+    centres = _grid(layout).take(3 * changed + 1)
+    for stride in (step * layout.full.across, step * layout.full.down):  # to the right, and down
+        slope = frame.read(centres + stride).astype(np.int16) - frame.read(centres - stride)
         edges = np.flatnonzero(np.abs(slope) > _EDGE_LEVELS)
         ballots = 2 * regions.take(edges) + ((slope > 0) == brighter).take(edges)
         differ, agree = np.bincount(ballots, minlength=2 * _REGIONS**2).reshape(-1, 2).T

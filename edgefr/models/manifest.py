@@ -38,7 +38,7 @@ class Crop(Record, frozen=True):
     size: Annotated[int, Meta(ge=16, le=512)]
     scale: Positive = 1.0  # of the face's box; not used by "aligned"
     antialias: bool = True
-    white_balance: bool = False  # by the whole picture's mean colour
+    white_balance: bool = False  # take out the colour of the light, as the whole picture shows it
 
 
 class Input(Record, frozen=True):
@@ -47,6 +47,7 @@ class Input(Record, frozen=True):
     mean: tuple[Level, Level, Level]  # value = (grey level − mean) / std, in the model's colour order
     std: tuple[Positive, Positive, Positive]
     crop: Crop | None = None
+    either_order: bool = False  # PAD: a frame that decides is also scored with red and blue swapped
 
 
 class Output(Record, frozen=True):
@@ -123,7 +124,7 @@ class Model:
         assert self.manifest.input.crop is not None, "only a detector has none"
         return self.manifest.input.crop
 
-    def giving(self, tensor: str, width: int) -> Model:
+    def with_output(self, tensor: str, width: int) -> Model:
         """The same file, run for another of its tensors."""
         return Model(msgspec.structs.replace(self.manifest, output=Output(tensor, width)), self.folders)
 
@@ -132,9 +133,9 @@ class Model:
         insight = self.manifest.insight
         if insight is None:
             return {}
-        found = {"pixel_map": self.giving(insight.pixel_map, MAP_SIDE**2)}
+        found = {"pixel_map": self.with_output(insight.pixel_map, MAP_SIDE**2)}
         if insight.components is not None:
-            found["components"] = self.giving(insight.components, 12 * self.crop.size**2)
+            found["components"] = self.with_output(insight.components, 12 * self.crop.size**2)
         return found
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -89,6 +89,22 @@ class Pack:
         """Whether `score` is past every impostor pair of the calibration, so that `fmr` is only an upper bound."""
         return (
             score is not None and self.match is not None and bool(self.match.curve) and score > self.match.curve[-1][0]
+        )
+
+    def with_thresholds(self, match: float | None, attack: float | None, refer_margin: float | None) -> Pack:
+        """The same pack, with each value that is given in place of its own."""
+
+        def moved(own: Calibration | None, threshold: float | None, models: Sequence[Model]) -> Calibration | None:
+            if threshold is None:
+                return own
+            hashes = tuple(model.manifest.sha256 for model in models)
+            return Calibration(threshold, hashes, curve=own.curve if own else (), typical=own.typical if own else ())
+
+        return replace(
+            self,
+            match=moved(self.match, match, [self.embedder]),
+            attack=moved(self.attack, attack, self.pad),
+            refer_margin=self.refer_margin if refer_margin is None else refer_margin,
         )
 
     def typical(self, width: float, norm: str) -> Typical | None:

@@ -90,17 +90,19 @@ def capturing(capture: AbstractContextManager[object]) -> Iterator[None]:
 class Cuda:
     name = "cuda"
     runs_at_once = False
+    frames_at_once, requests_at_once = 4, 1  # each stream costs device memory: see docs/jetson.md
 
-    def __init__(self, overlap: bool = True) -> None:
-        """Without `overlap`, branches take turns on the one stream."""
+    def __init__(self, overlap: bool = True, index: int | None = None) -> None:
+        """Without `overlap`, branches take turns on the one stream. `index` is the GPU's; by default, the current."""
         import cupy
 
         self._overlap = overlap
         self.xp: Any = cupy
         self._cuda, self._runtime = cupy.cuda, cupy.cuda.runtime
-        self._device = cupy.cuda.Device()
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._fork = cupy.cuda.Event(disable_timing=True)
+        self._device = cupy.cuda.Device(index)
+        with self._device:
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._fork = cupy.cuda.Event(disable_timing=True)
         self._sides: list[tuple[Any, Any]] = []  # a stream and its event for each branch
         self._picture: Any = np.empty(0, np.uint8)  # on the device, once there is one
         self._staging = np.empty(0, np.uint8)  # pinned: the bus reads no other host memory directly
@@ -108,6 +110,12 @@ class Cuda:
     @property
     def stream(self) -> int:
         return self._cuda.get_current_stream().ptr
+
+    def new_stream(self) -> Cuda:
+        return Cuda(self._overlap, self._device.id)
+
+    def close(self) -> None:
+        pass
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -192,7 +200,7 @@ class Cuda:
                 self._stream.wait_event(done)
 
     @contextmanager
-    def new_streams(self) -> Iterator[object]:
+    def capture_streams(self) -> Iterator[object]:
         """Inside, work and its branches go to streams that nothing else uses. They live as long as what it yields."""
         self.synchronize()
         usual = self._stream, self._sides

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from edgefr import _native
 from edgefr.core.errors import InputError
+from edgefr.core.forks import restart_after_fork
 from edgefr.models.manifest import Input
 
 Work = Callable[[], None]
@@ -49,10 +50,18 @@ class Device(Protocol):
     name: str
     xp: Any  # numpy or cupy
     runs_at_once: bool  # whether work is done when its call returns, and not only enqueued
+    frames_at_once: int  # how many frames gain from running side by side
+    requests_at_once: int  # and how many photos or explanations
 
     @property
     def stream(self) -> int:
         """The CUDA stream that work is being enqueued on, or 0."""
+
+    def new_stream(self) -> Device:
+        """The same device, with a queue of its own."""
+
+    def close(self) -> None:
+        """Ends the threads of all its streams. Later work starts them again."""
 
     def current(self) -> AbstractContextManager[object]:
         """Every other call is made inside this context."""
@@ -64,7 +73,7 @@ class Device(Protocol):
     def download(self, buffer: Buffer) -> None: ...
 
     def place(self, picture: Any) -> int:
-        """The device address of a NumPy or CuPy array of bytes, valid while the caller keeps it and until the next call."""
+        """The device address of NumPy's or CuPy's bytes, valid while the caller keeps them, until the next call."""
 
     def launch(self, operation: str, parameters: np.ndarray) -> None: ...
 
@@ -74,15 +83,34 @@ class Device(Protocol):
     def synchronize(self) -> None: ...
 
 
+class _HelperThreads:
+    def __init__(self, count: int) -> None:
+        self._count = max(1, count)
+        self.restart()
+        restart_after_fork(self)
+
+    def restart(self) -> None:
+        self.pool = ThreadPoolExecutor(self._count, "edgefr")
+
+
 class Host:
     name = "cpu"
     xp: Any = np
     runs_at_once = True
     stream = 0
 
-    def __init__(self, threads: int = 1) -> None:
-        """The caller's thread is one of `threads`. All stages share the others."""
-        self.threads, self._helpers = threads, ThreadPoolExecutor(max(1, threads - 1), "edgefr")
+    def __init__(self, threads: int = 1, helpers: _HelperThreads | None = None) -> None:
+        """The caller's thread is one of `threads`. All stages, on every stream, share the others."""
+        self.threads = self.frames_at_once = self.requests_at_once = threads
+        self._helpers = helpers or _HelperThreads(threads - 1)
+
+    def new_stream(self) -> Host:
+        return Host(self.threads, self._helpers)
+
+    def close(self) -> None:
+        pool = self._helpers.pool
+        self._helpers.restart()
+        pool.shutdown()
 
     def current(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -106,7 +134,7 @@ class Host:
         getattr(_native, operation)(parameters)
 
     def branches(self, works: Sequence[Work]) -> None:
-        queued = [self._helpers.submit(work) for work in works[1:] if self.threads > 1]
+        queued = [self._helpers.pool.submit(work) for work in works[1:] if self.threads > 1]
         try:
             works[0]()
             # What no helper has started is quicker to do here than to wait for.
@@ -121,7 +149,7 @@ class Host:
 
     def together(self, work: Callable[[int], None]) -> None:
         """Calls `work` once for each thread, with its number. A busy thread's call comes late, or from another."""
-        self.branches([partial(work, member) for member in range(self.threads)])
+        self.branches([partial(work, thread) for thread in range(self.threads)])
 
     def synchronize(self) -> None:
         pass

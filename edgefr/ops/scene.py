@@ -1,17 +1,40 @@
-"""Launchers for `letterbox`, `white_balance` and `crop`. Each checks and binds its buffers once, and returns the launch."""
+"""Python's side of the two structs that change with every frame: `Scene` (kernels/scene.h) and `Face` (faces.h)."""
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from dataclasses import dataclass
+from typing import get_args
 
-from edgefr.media.frames import Frame
-from edgefr.models.manifest import Input
-from edgefr.ops.device import Buffer, Device, Work, struct, tensor_struct
+import numpy as np
 
-_RULES = ("aligned", "context", "square")  # Crop::Rule
+from edgefr import _native
+from edgefr.core.errors import DeviceError
+from edgefr.core.results import Face, Place
+from edgefr.media.frames import Frame, Window
+from edgefr.ops.device import Buffer, Device
+
+SCENE, FACE = _native.layouts["scene"], _native.layouts["face"]
+_PLACES = get_args(Place)  # Face::Place
+_EVERYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
 
 
-def place(device: Device, scene: Buffer, frame: Frame, window: tuple[int, int, int, int] | None = None) -> None:
+@dataclass(frozen=True)
+class View:
+    """The part of a picture that the detector sees, and how it chooses among the faces there."""
+
+    size: tuple[int, int]  # the detector's width and height
+    origin: tuple[float, float]  # the point of the picture at its top left corner
+    scale: float  # picture pixels for each of its own
+    anchor: tuple[float, float]  # of the large faces, the one nearest this point is chosen
+    large: float  # a face is large from this fraction of the widest one's width
+    taps: int  # pixels that are read along each side of one of its own
+    turn: float = 0  # clockwise, in degrees
+    zone: tuple[float, float, float, float] = _EVERYWHERE  # a face counts if its centre is in here,
+    narrowest: float = 0  # and it is at least this wide
+
+
+def set_picture(device: Device, scene: Buffer, frame: Frame, window: Window | None = None) -> None:
     """Makes `frame` the picture that `scene` is sampled from. `window` is its part inside any black bars."""
     address, layout = device.place(frame.memory), frame.layout
     full, chroma = ((address + first, *strides) for first, *strides in (layout.full, layout.chroma))
@@ -19,33 +42,27 @@ def place(device: Device, scene: Buffer, frame: Frame, window: tuple[int, int, i
     scene.host["window"] = window or (0, 0, layout.width, layout.height)
 
 
-def white_balance(device: Device, scene: Buffer) -> Work:
-    """Sets the gains in `scene`, for the crops that are balanced."""
-    return partial(device.launch, "white_balance", struct("white_balance", scene=scene))
+def set_view(scene: Buffer, view: View) -> None:
+    turn = [round(function(math.radians(view.turn)), 12) for function in (math.cos, math.sin)]
+    scene.host["view"] = (view.origin, view.scale, view.taps, turn, view.anchor, view.large, view.zone, view.narrowest)
 
 
-def letterbox(device: Device, scene: Buffer, spec: Input, out: Buffer) -> Work:
-    """`out` is (1, 3, height, width)."""
-    height, width = out.shape[2:]
-    parameters = struct("letterbox", grid=(width, height), scene=scene, out=tensor_struct(out, spec))
-    return partial(device.launch, "letterbox", parameters)
-
-
-def crop(device: Device, scene: Buffer, face: Buffer, spec: Input, pixels: Buffer, out: Buffer) -> Work:
-    """`pixels` is (size, size, 3) and `out` is (1, 3, size, size)."""
-    rule = spec.crop
-    assert rule is not None
-    assert (pixels.shape, out.shape) == ((rule.size, rule.size, 3), (1, 3, rule.size, rule.size))
-    parameters = struct(
-        "crop",
-        grid=(rule.size, rule.size),
-        scene=scene,
-        face=face,
-        rule=_RULES.index(rule.rule),
-        scale=rule.scale,
-        antialias=rule.antialias,
-        balanced=rule.white_balance,
-        pixels=pixels,
-        out=tensor_struct(out, spec),
+def write_face(buffer: Buffer, face: Face) -> None:
+    buffer.host[...] = (
+        face.box,
+        np.ravel(face.landmarks),
+        face.score,
+        face.rival,
+        face.count,
+        _PLACES.index(face.place),
     )
-    return partial(device.launch, "crop", parameters)
+
+
+def read_face(buffer: Buffer) -> Face | None:
+    box, landmarks, score, rival, count, place = buffer.host.item()
+    if count < 0:
+        raise DeviceError("the detector gave an output that is not finite")
+    if count == 0:
+        return None
+    points = tuple(map(tuple, landmarks.reshape(5, 2).tolist()))
+    return Face(tuple(box.tolist()), points, score, count, rival, _PLACES[place])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import socket
-from importlib import metadata
 from typing import Any, cast
 
 import uvicorn
@@ -14,6 +13,7 @@ from fastapi.responses import JSONResponse
 from starlette.formparsers import MultiPartParser
 
 from edgefr.core.errors import EdgefrError, InputError, ModelError
+from edgefr.core.version import __version__
 from edgefr.service import limits
 from edgefr.service.access import Credentials
 from edgefr.service.connections import Connection, accept_forever, drop_overdue
@@ -46,9 +46,7 @@ async def _invalid(request: Request, error: Exception) -> Response:
 
 def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from the internet.
-    app = FastAPI(
-        title="edgefr", version=metadata.version("edgefr"), docs_url=None, redoc_url=None, redirect_slashes=False
-    )
+    app = FastAPI(title="edgefr", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.gate, app.state.credentials = gate, credentials
     problems: dict[int | str, dict[str, Any]] = {status: {"model": Problem} for status in ("4XX", "5XX")}
     for module in (transactions, photos, decisions):

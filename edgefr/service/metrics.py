@@ -8,9 +8,9 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from edgefr.core.results import Timings
-from edgefr.decide.decision import Decision, Outcome
-from edgefr.explain.queue import Pending, Status
+from edgefr.core.results import Outcome, Timings
+from edgefr.decide.decision import Decision
+from edgefr.explain.queue import QueuedExplanation, Status
 
 _BUCKETS = (0.00025, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.066, 0.125, 0.25, 0.5, 1, 2, 5)
 _RECENT = 200  # transactions in the alarm rate
@@ -59,10 +59,10 @@ class Metrics:
             self._checks.inc()
             self._alarms.inc(alarm)
 
-    def explanation(self, pending: Pending) -> None:
-        self._explanations.labels(pending.status).inc()
-        if pending.status == "done":
-            self.stages({"explain": 1000 * pending.seconds})
+    def explanation(self, queued: QueuedExplanation) -> None:
+        self._explanations.labels(queued.status).inc()
+        if queued.status == "done":
+            self.stages({"explain": 1000 * queued.seconds})
 
     def refusal(self, status: int) -> None:
         self._refusals.labels(status).inc()

@@ -15,23 +15,23 @@ from edgefr.service.limits import Refusal
 
 class References:
     def __init__(self) -> None:
-        self._held: dict[str, tuple[Reference, float]] = {}  # with the time at which each expires
+        self._by_id: dict[str, tuple[Reference, float]] = {}  # with the time at which each expires
         self._lock = threading.Lock()
 
     def add(self, reference: Reference) -> str:
         kept = replace(reference, masked=dict(itertools.islice(reference.masked.items(), MAX_MASKED)))
         with self._lock:
-            if len(self._held) >= limits.REFERENCES:
+            if len(self._by_id) >= limits.REFERENCES:
                 raise Refusal(429, f"the service holds its limit of {limits.REFERENCES} references: delete some")
-            self._held[name := uuid.uuid4().hex] = kept, time.monotonic() + limits.REFERENCE_SECONDS
+            self._by_id[name := uuid.uuid4().hex] = kept, time.monotonic() + limits.REFERENCE_SECONDS
         return name
 
     def get(self, name: str, remove: bool = False) -> Reference:
         with self._lock:
-            if name not in self._held:
+            if name not in self._by_id:
                 raise Refusal(404, "no reference has this id: it may have expired")
-            return (self._held.pop(name) if remove else self._held[name])[0]
+            return (self._by_id.pop(name) if remove else self._by_id[name])[0]
 
     def expire(self) -> None:
         with self._lock:
-            self._held = {name: item for name, item in self._held.items() if item[1] > time.monotonic()}
+            self._by_id = {name: item for name, item in self._by_id.items() if item[1] > time.monotonic()}

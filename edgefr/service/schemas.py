@@ -74,6 +74,8 @@ class Entry(Decision):  # type: ignore[misc,valid-type]
     time: str
     refer_margin: float
     models: list[dict[str, str]]
+    settings: dict[str, Any] | None = Field(None, description="those behind it; absent from records of 0.2")
+    version: str | None = Field(None, description="edgefr's; absent from records of 0.2")
     evidence: dict[str, Any] | None = Field(description="`expires` in Unix seconds, and each picture's `sha256`")
     overrides: list[LoggedOverride]
 

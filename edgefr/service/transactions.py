@@ -12,8 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from edgefr.core.results import Prompt
-from edgefr.decide.decision import STALLED_SECONDS
 from edgefr.decide.transaction import Step, Transaction
+from edgefr.media.frames import Frame
 from edgefr.service import limits
 from edgefr.service.limits import Refusal
 from edgefr.service.metrics import Metrics
@@ -24,7 +24,7 @@ State = dict[str, Any]
 _RESULT_SECONDS = 4  # for which the traveller's page shows the last prompt
 
 
-class Held:
+class ServedTransaction:
     """One transaction's latest state. Once it has ended, its faces are let go."""
 
     def __init__(self, transaction: Transaction, source: Source, metrics: Metrics) -> None:
@@ -58,11 +58,11 @@ class Held:
                 listener(self.state)
         return self.state
 
-    def push(self, frame: np.ndarray, timestamp: float | None = None) -> State:
+    def push(self, frame: Frame, timestamp: float | None = None) -> State:
         with self._lock:
             if self.transaction is None:
                 return self.state
-            self._size = frame.shape[1::-1]
+            self._size = frame.width, frame.height
             return self._show(self.transaction.push(frame, timestamp))
 
     def end(self, fault: tuple[str, str] | None = None) -> State:
@@ -73,7 +73,7 @@ class Held:
             decision = self.transaction.fail(*fault) if fault else self.transaction.finish()
             return self._show(Step(decision.outcome.prompt, None, decision))
 
-    def follow(self, camera: Iterable[np.ndarray]) -> None:
+    def follow(self, camera: Iterable[Frame]) -> None:
         try:
             for frame in camera:
                 if self.push(frame)["decision"]:
@@ -88,8 +88,8 @@ class Held:
             silence = time.monotonic() - self._changed
             if self._size is None and silence > limits.FIRST_FRAME_SECONDS:
                 self.end()
-            elif self._size is not None and silence > max(self.transaction.deadline, STALLED_SECONDS):
-                self.end(("camera_fault", f"no frame came for {silence:.0f} seconds"))
+            elif silence > self.transaction.deadline and (stall := self.transaction.stall()):
+                self.end(("camera_fault", stall))
 
     def for_traveller(self) -> State | None:
         """All that the traveller's page may know: a prompt, and where the face is, in fractions of the frame."""
@@ -107,35 +107,35 @@ class Held:
 class Transactions:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics, self._lock = metrics, threading.Lock()
-        self._held: dict[str, Held] = {}
+        self._by_id: dict[str, ServedTransaction] = {}
         self._ended: deque[str] = deque()
-        self._open: list[Held] = []
-        self.at_gate: Held | None = None  # the latest that the traveller's page shows
+        self._open: list[ServedTransaction] = []
+        self.at_gate: ServedTransaction | None = None  # the latest that the traveller's page shows
 
-    def open(self) -> list[Held]:
+    def open(self) -> list[ServedTransaction]:
         with self._lock:
             return self._tidy().copy()
 
-    def _tidy(self) -> list[Held]:
-        for held in [held for held in self._open if held.transaction is None]:
-            self._open.remove(held)
-            self._ended.append(held.id)
+    def _tidy(self) -> list[ServedTransaction]:
+        for served in [served for served in self._open if served.transaction is None]:
+            self._open.remove(served)
+            self._ended.append(served.id)
         while len(self._ended) > limits.ENDED_TRANSACTIONS:
-            del self._held[self._ended.popleft()]
+            del self._by_id[self._ended.popleft()]
         return self._open
 
-    def add(self, transaction: Transaction, source: Source) -> Held:
+    def add(self, transaction: Transaction, source: Source) -> ServedTransaction:
         with self._lock:
             if len(self._tidy()) >= limits.OPEN_TRANSACTIONS:
                 raise Refusal(429, f"the limit of {limits.OPEN_TRANSACTIONS} open transactions is reached")
             if source != "upload" and self.at_gate in self._open:
                 raise Refusal(409, f"the gate is busy with the transaction {self.at_gate and self.at_gate.id}")
-            self._held[transaction.id] = held = Held(transaction, source, self._metrics)
-            self._open.append(held)
-            self.at_gate = self.at_gate if source == "upload" else held
-        return held
+            self._by_id[transaction.id] = served = ServedTransaction(transaction, source, self._metrics)
+            self._open.append(served)
+            self.at_gate = self.at_gate if source == "upload" else served
+        return served
 
-    def get(self, name: str) -> Held:
+    def get(self, name: str) -> ServedTransaction:
         with suppress(KeyError):
-            return self._held[name]
+            return self._by_id[name]
         raise Refusal(404, "no open or recent transaction has this id")

@@ -72,7 +72,7 @@ def _readable_frames(video: Path) -> int:
 
 def _faces(pipeline: Pipeline, source: Source, seconds: float) -> Generator[np.ndarray, None, None]:
     start, kept = None, 0
-    with closing(read_frames(source)) as frames:
+    with closing(read_frames(source, pipeline.settings.camera)) as frames:
         opened = None
         for frame, timestamp in frames:
             now = time.monotonic() if timestamp is None else timestamp
@@ -82,6 +82,6 @@ def _faces(pipeline: Pipeline, source: Source, seconds: float) -> Generator[np.n
             if (start is None or (now - start) * FPS >= kept) and pipeline.locate(frame) is not None:
                 start = now if start is None else start
                 kept = int((now - start) * FPS) + 1
-                yield frame
+                yield pipeline.reduce(frame, max(frame.width, frame.height))  # whole, but upright and BGR
     if start is None:
         raise NoFaceError("no face was seen, so nothing was recorded")

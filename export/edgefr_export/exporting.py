@@ -165,7 +165,7 @@ def _check(model: Model, example: Tensor, wanted: dict[str, Tensor]) -> None:
         checks = {"cells": (model, torch.cat([torch.cat([wanted[name] for name in row], -1) for row in tensor], 1))}
     else:
         names = wanted.keys() & {tensor, "pixel_map"}
-        checks = {name: (model.giving(name, wanted[name][0].numel()), wanted[name]) for name in names}
+        checks = {name: (model.with_output(name, wanted[name][0].numel()), wanted[name]) for name in names}
     for name, (view, outputs) in checks.items():
         values = outputs.flatten(1).numpy()
         found = run_graph(view, example.numpy(), values.shape[1])

@@ -231,6 +231,8 @@ def read_checkpoint(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or 'it is truncated'}") from error
+    except MemoryError:
+        raise InputError(f"there is not enough memory to read {path}") from None
     except Exception as error:  # pickle's and zip's
         cause = "it is damaged, or holds objects whose loading could run code"
         raise InputError(f"cannot read {path} as a checkpoint of plain tensors: {cause}") from error

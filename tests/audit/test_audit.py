@@ -38,7 +38,7 @@ def decisions(open_gate):
     with open_gate() as verifier:
         found = [verifier.verify(frame(), LIVE), verifier.verify(frame(), ATTACK, label="=1+1")]
         assert found[1].explanation
-        verifier.conclusions.log.add_override(found[1].id, "accept", "@officer", 'seen, "in person"\n-')
+        verifier.log.add_override(found[1].id, "accept", "@officer", 'seen, "in person"\n-')
     return found
 
 
@@ -99,7 +99,7 @@ def test_evidence_is_for_flagged_decisions_private_and_expires(open_gate, folder
     with open_gate(evidence_days=2) as verifier:
         verifier.verify(frame(), LIVE)
         assert not (folder / "evidence").exists()
-        name, log = verifier.verify(frame(), ATTACK).id, verifier.conclusions.log
+        name, log = verifier.verify(frame(), ATTACK).id, verifier.log
         kept = log.entry(name)["evidence"]
         assert [path.stat().st_mode & 0o77 for path in (folder / "evidence").iterdir()] == [0] * 3
         assert np.abs(load_image(log.evidence.read(name, kept, "scene")) - ATTACK[0][::2, ::2].astype(int)).mean() < 9
@@ -113,7 +113,7 @@ def test_evidence_is_for_flagged_decisions_private_and_expires(open_gate, folder
 @pytest.mark.parametrize("source", [LIVE, ATTACK], ids=["accept", "evidence"])
 def test_a_full_disk_gives_error_and_the_log_then_goes_on(open_gate, source):
     with open_gate(evidence_days=1) as verifier:
-        reference, log = verifier.enroll(frame()), verifier.conclusions.log
+        reference, log = verifier.enroll(frame()), verifier.log
         with full_disk():
             decision = verifier.verify(reference, source)
         assert (decision.outcome, decision.reasons[0], decision.accepted) == ("error", "log_fault", False)
@@ -182,10 +182,10 @@ def test_verify_logs_from_the_command_line(cli, toy_pack, folder, tmp_path):
 
 
 def test_format_1_still_opens_and_grows(open_gate, folder):
-    shutil.copytree(Path(__file__).parent / "fixtures" / "log-1", folder)
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "log-1", folder)
     with open_gate() as verifier:
         verifier.verify(frame(), LIVE)
-        _, flagged, accepted = verifier.conclusions.log.entries()
-        assert verifier.conclusions.log.chain.verify()[::2] == (5, None)
+        _, flagged, accepted = verifier.log.entries()
+        assert verifier.log.chain.verify()[::2] == (5, None)
     assert (accepted["outcome"], flagged["explanation"]["kind"]) == ("accept", "attack")
     assert flagged["overrides"][0]["note"] == "Seen in person"

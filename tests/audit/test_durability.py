@@ -108,7 +108,7 @@ def test_an_older_copy_put_over_a_running_log_gives_error(toy_pack, folder):
 
 
 def test_records_that_an_earlier_release_left_in_a_write_ahead_log_are_kept(folder, tmp_path):
-    earlier = shutil.copytree(Path(__file__).parent / "fixtures" / "log-1", tmp_path / "earlier")
+    earlier = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "log-1", tmp_path / "earlier")
     with closing(sqlite3.connect(earlier / "audit.sqlite", isolation_level=None)) as database:
         last = database.execute("SELECT * FROM records WHERE number = 4").fetchone()
         database.executescript("DELETE FROM records WHERE number = 4; PRAGMA wal_checkpoint(TRUNCATE)")

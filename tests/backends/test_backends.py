@@ -11,7 +11,7 @@ import toys
 from edgefr.backends import choose
 from edgefr.core.bands import Bands
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.self_check import check_agreement, probe_frame
+from edgefr.engine.self_check import check_agreement, sample_frame
 from edgefr.graph.blocked import keep_blocked
 from edgefr.graph.prepare import prepare
 from edgefr.media.sources import read_frames
@@ -97,9 +97,9 @@ def test_toy_frames_of_changing_sizes_agree(which, toy):
 def test_real_scores_stay_within_0_005_of_the_cpus(which, real, data):
     pipeline, reference = Pipeline(real.pack, opened(which)), real.enroll(data / "clips" / "0004_reference.jpg")
     check_agreement(pipeline, real.pipeline)
-    pictures = [probe_frame()]
+    pictures = [sample_frame()]
     for clip in ("0004_live.avi", "0004_print.avi", "0006_live.avi"):
-        pictures += [frame for frame, _ in read_frames(data / "clips" / clip)][::15]
+        pictures += [frame.data for frame, _ in read_frames(data / "clips" / clip)][::15]
     for picture in pictures:
         ours, theirs = pipeline.analyze(picture), real.analyze(picture)
         assert ours.attack_score == pytest.approx(theirs.attack_score, abs=0.005)
@@ -115,7 +115,7 @@ def test_the_embedded_pack_agrees(which, embedded):
 
 @pytest.mark.parametrize(("gain", "cause"), [(1e6, "not finite"), (-1, "differs from the CPU")])
 def test_the_probe_refuses_a_network_that_overflows_or_disagrees(toy, toy_pack, tmp_path, monkeypatch, gain, cause):
-    monkeypatch.setattr("edgefr.engine.self_check.probe_frame", toys.frame)
+    monkeypatch.setattr("edgefr.engine.self_check.sample_frame", toys.frame)
     toys.write_model(tmp_path, "embedder", toys.embedder(gain=gain))
     with pytest.raises(edgefr.DeviceError, match=cause):
         check_agreement(Pipeline(load_pack(toy_pack, embedder=tmp_path), opened(("half", "torch"))), toy.pipeline)

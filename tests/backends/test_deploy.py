@@ -19,10 +19,10 @@ from edgefr.backends.numpy_backend import NumpyRunner
 from edgefr.backends.ort_gpu import BoundRunner, cuda_session
 from edgefr.backends.trt_engines import Engines, pack_profiles, profile_for
 from edgefr.core.bands import Bands
+from edgefr.graph.loading import load_graph
 from edgefr.graph.prepare import prepare
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
-from edgefr.models.pairs import load_graph
 from edgefr.models.store import read_model
 from edgefr.ops.device import Host
 from edgefr.tools.doctor import system
@@ -189,7 +189,7 @@ def test_auto_takes_the_first_installed_backend_and_hints_at_an_idle_gpu(monkeyp
 
 
 def test_doctor_fails_on_a_backend_that_disagrees(cli, toy_pack, monkeypatch):
-    monkeypatch.setattr("edgefr.engine.self_check.probe_frame", toys.frame)
+    monkeypatch.setattr("edgefr.engine.self_check.sample_frame", toys.frame)
     status, out, _ = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "numpy", "--json")
     assert (status, out["problems"], out["checks"][-1]["name"]) == (0, [], "backend numpy (cpu)")
     enqueue = NumpyRunner.enqueue

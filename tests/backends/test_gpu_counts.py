@@ -8,11 +8,14 @@ import pytest
 
 import edgefr
 import toys
-from edgefr.backends.choose import open_backend
+from edgefr.backends.choose import backend_problem, open_backend
 from edgefr.backends.trt_engines import pack_profiles
 from edgefr.core.bands import Bands
+from edgefr.engine.batches import _KEPT_PIXELS
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.self_check import probe_frame
+from edgefr.engine.self_check import sample_frame
+from edgefr.graph.loading import load_graph
+from edgefr.media.images import MAX_PIXELS
 from edgefr.models.pack import load_pack
 from edgefr.ops.cuda import Cuda
 
@@ -20,8 +23,14 @@ pytestmark = pytest.mark.gpu
 CAPTURING = ["tensorrt", "torch"]
 
 
+def opened(backend):
+    if problem := backend_problem("cuda", backend):
+        pytest.skip(problem)
+    return open_backend("cuda", backend)
+
+
 def on_gpu(pack, backend):
-    return Pipeline(pack, open_backend("cuda", backend))
+    return Pipeline(pack, opened(backend))
 
 
 @pytest.mark.parametrize("backend", [*CAPTURING, "onnxruntime"])
@@ -45,7 +54,7 @@ def test_a_picture_larger_than_the_staging_memory_arrives_whole():
 
 
 def test_the_standard_networks_make_a_short_graph(stand_in, models):
-    on_gpu(load_pack(pad="minifasnet", models=models), "torch").analyze(probe_frame())
+    on_gpu(load_pack(pad="minifasnet", models=models), "torch").analyze(sample_frame())
     graph, choice = stand_in.graphs[-1], [item for item in stand_in.launches if item.name == "choose_face"][-1]
     assert graph.count < 400 and graph.longest_chain < 300
     assert choice.longest_thread < 1500
@@ -68,7 +77,7 @@ def test_a_pipeline_and_its_graphs_go_without_the_collector(toy, backend):
 def test_the_collector_destroys_no_old_graph_during_a_capture(toy, backend):
     old = [on_gpu(toy.pack, backend)]
     old[0].analyze(toys.frame())
-    new = open_backend("cuda", backend)
+    new = opened(backend)
     with new.device.current():
         buffer = new.device.buffer((4,), np.uint8, mirrored=True)
 
@@ -87,8 +96,8 @@ def test_the_collector_destroys_no_old_graph_during_a_capture(toy, backend):
 
 @pytest.mark.parametrize("backend", CAPTURING)
 def test_a_branch_that_fails_in_a_capture_raises_its_own_error(stand_in, backend):
-    opened = open_backend("cuda", backend)
-    device = opened.device
+    engine = opened(backend)
+    device = engine.device
     with device.current():
         buffer = device.buffer((4,), np.uint8, mirrored=True)
 
@@ -97,9 +106,9 @@ def test_a_branch_that_fails_in_a_capture_raises_its_own_error(stand_in, backend
                 device.buffer((4,), np.uint8)
 
         with pytest.raises(RuntimeError, match="cudaMalloc"):
-            opened.capture(lambda: device.branches([spoil, lambda: device.upload(buffer)]))
+            engine.capture(lambda: device.branches([spoil, lambda: device.upload(buffer)]))
         assert stand_in.take_violations()
-        opened.capture(lambda: device.download(buffer))()
+        engine.capture(lambda: device.download(buffer))()
 
 
 def test_torch_captures_each_graph_on_streams_of_its_own(stand_in, toy):
@@ -112,7 +121,7 @@ def test_torch_captures_each_graph_on_streams_of_its_own(stand_in, toy):
 
 def test_the_service_plans_for_its_cameras_shape_before_the_first_traveller(stand_in, embedded, tmp_path):
     Gate = pytest.importorskip("edgefr.service.gate").Gate
-    frame = np.pad(probe_frame(), ((0, 0), (0, 480), (0, 0)))
+    frame = np.pad(sample_frame(), ((0, 0), (0, 480), (0, 0)))
 
     class WideCamera:
         def read(self):
@@ -139,9 +148,17 @@ def test_many_kinds_of_work_leave_the_devices_memory_flat(stand_in, toy):
 
 
 def test_the_standard_pack_fits_a_small_jetson(stand_in, real):
-    """The scratch memory of every engine at once. docs/jetson.md has the whole sum."""
-    backend = open_backend("cuda", "tensorrt")
-    with backend.device.current():
-        engines = [backend._engines.load(*item) for item in pack_profiles(real.pack, Bands(1))]
-    scratch = sum(engine.device_memory_size_v2 for engine in engines)
-    assert scratch < 600 * 2**20
+    """Every pipeline at once, each with all that it may keep. docs/jetson.md gives this sum."""
+    backend, mebibyte = open_backend("cuda", "tensorrt"), 2**20
+    profiles, scratch, weights = list(pack_profiles(real.pack, Bands(1))), {}, 0
+    for model, profile in profiles:
+        with backend.device.current():
+            scratch[model, profile] = backend._engines.load(model, profile).device_memory_size_v2
+        weights += sum(array.nbytes for array in load_graph(model, half=True).weights.values())
+    batch_inputs = 2 * _KEPT_PIXELS * 3 * 4  # the planned networks' and the filter banks', in float32 at worst
+    small_batches = sum(size for (_, profile), size in scratch.items() if profile.most[0] <= 32)
+    frame = small_batches + batch_inputs + 3840 * 2160 * 4
+    background = sum(scratch.values()) + batch_inputs
+    request = background + 3 * MAX_PIXELS
+    total = weights + Cuda.frames_at_once * frame + Cuda.requests_at_once * request + background
+    assert total < 2600 * mebibyte

@@ -13,23 +13,25 @@ from toys import frame
 
 
 def test_a_saved_reference_is_private_and_gives_the_same_results(toy, tmp_path):
-    reference, path = toy.enroll(frame()), tmp_path / "holder.ref"
+    reference, path = toy.enroll(frame(), prepare=True), tmp_path / "holder.ref"
     before = toy.explain(reference, frame(2), band=2.5, norm="l1")
     path.touch(0o644)
     reference.save(path)
     assert path.stat().st_mode & 0o777 == 0o600
     loaded = edgefr.Reference.load(path)
-    assert list(loaded.masked) == [Bands(2.5, "l1")]
+    assert list(loaded.masked) == [Bands()] and toy.explain(loaded, frame(2)) == toy.explain(reference, frame(2))
     assert toy.explain(loaded, frame(2), band=2.5, norm="l1") == before
     assert toy.compare(path, frame(2)) == toy.compare(frame(), frame(2))
 
 
-def test_an_enrolled_reference_is_embedded_once(toy, monkeypatch):
-    reference, counts, embed = toy.enroll(frame()), [], toy.pipeline.embed
-    monkeypatch.setattr(toy.pipeline, "embed", lambda crops, bands: counts.append(len(crops)) or embed(crops, bands))
-    for person in (2, 3):
-        toy.explain(reference, frame(person))
-    assert counts == [2, 1]
+def test_an_enrolled_reference_is_embedded_once_and_stays_as_it_was(faulty):
+    (verifier, backend), images = faulty, []
+    reference = verifier.enroll(frame())
+    before = reference.to_bytes()
+    with backend.failing(lambda model, output: model.manifest.role == "embedder" and images.append(len(output))):
+        for person in (2, 3):
+            verifier.explain(reference, frame(person))
+    assert images == [22, 11] and reference.to_bytes() == before
 
 
 def test_without_its_image_it_explains_only_the_default_bands(toy, tmp_path):
@@ -66,7 +68,7 @@ def test_a_truncated_file_is_refused(toy):
 
 
 def test_format_1_still_opens():
-    reference = edgefr.Reference.load(Path(__file__).parent / "fixtures" / "reference-1.ref")
+    reference = edgefr.Reference.load(Path(__file__).parents[1] / "fixtures" / "reference-1.ref")
     assert (reference.embedder, reference.embedding.tolist()) == ("ab" * 32, [0.5, -0.5, 0.5, 0.5])
     assert reference.crop[1, 2].tolist() == [54, 55, 56]
     assert reference.masked[Bands()].tolist() == np.eye(4)[:3].tolist()

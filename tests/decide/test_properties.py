@@ -8,7 +8,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import edgefr
-from edgefr.backends.ort import OrtRunner
 from toys import frame, frames
 
 LOOKS = {
@@ -22,6 +21,7 @@ LOOKS["print beside stranger"] = [
     np.hstack([left[:, 160:480], right[:, 160:480]])
     for left, right in zip(LOOKS["print"], LOOKS["stranger"], strict=True)
 ]
+LOOK_OF = {"holder": {}, "stranger": {"person": 2}, "print": {"attack": True}}
 FAULTS = ("nan in detector", "nan in embedder", "nan in pad", "raise in pad", "float frame", "time-out", "camera")
 
 
@@ -30,19 +30,17 @@ def events(*looks):
     return st.lists(st.one_of(shown, shown, shown, shown, st.tuples(st.sampled_from(FAULTS), st.just(0))), max_size=16)
 
 
-def broken(fault):
-    enqueue = OrtRunner.enqueue
+def broken(name):
+    def fault(model, output):
+        if name.endswith(model.manifest.role):
+            output[...] = np.nan if name.startswith("nan") else 1 / 0
 
-    def run(runner, stream):
-        enqueue(runner, stream)
-        if fault.endswith(runner._model.manifest.role):
-            runner._target[...] = np.nan if fault.startswith("nan") else 1 / 0
-
-    return mock.patch.object(OrtRunner, "enqueue", run)
+    return fault
 
 
-def play(verifier, reference, script):
+def play(faulty, reference, script):
     """The outcome, the distinct good frames before it, and whether a fault came before it."""
+    verifier, backend = faulty
     good, faulted = set(), False
     with verifier.transaction(reference, explain="never") as transaction:
         transaction.push(LOOKS["nobody"][0], 0)
@@ -59,7 +57,7 @@ def play(verifier, reference, script):
                 transaction.push(frame(seed=50), 11)
             else:
                 faulted = True
-                with broken(name):
+                with backend.failing(broken(name)):
                     transaction.fail("camera_fault", "") if name == "camera" else transaction.push(frame(seed=60), 1)
     return transaction.decision.outcome, len(good), faulted
 
@@ -67,8 +65,8 @@ def play(verifier, reference, script):
 @settings(max_examples=120)
 @given(events("holder", "holder", "holder", *LOOKS))
 @example([("holder", number) for number in range(3)])
-def test_no_run_of_frames_and_faults_is_accepted_without_three_good_frames(toy, script):
-    outcome, good, faulted = play(toy, frame(), script)
+def test_no_run_of_frames_and_faults_is_accepted_without_three_good_frames(faulty, script):
+    outcome, good, faulted = play(faulty, frame(), script)
     assert (outcome == "error") if faulted else (outcome != "accept" or good >= 3)
     if script and all(name == "holder" for name, _ in script) and good >= 3:
         assert outcome == "accept"
@@ -76,8 +74,8 @@ def test_no_run_of_frames_and_faults_is_accepted_without_three_good_frames(toy, 
 
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(["print", "stranger", "print beside stranger"]), st.integers(0, 7))))
-def test_a_print_of_the_holder_with_a_live_stranger_is_never_accepted(toy, script):
-    assert play(toy, frame(), script)[0] != "accept"
+def test_a_print_of_the_holder_with_a_live_stranger_is_never_accepted(faulty, script):
+    assert play(faulty, frame(), script)[0] != "accept"
 
 
 def blended(share, **look):
@@ -143,15 +141,56 @@ def test_an_accept_needs_the_holder_within_the_last_second(toy, clock, count, af
     assert decision.reasons[:1] in ((), ("stale_frames",), ("camera_fault",))
 
 
-def test_a_live_frame_that_took_seconds_to_analyse_does_not_accept(toy, clock):
-    def slowly(*given):
-        clock.return_value += 1.5
-        return analyze(*given)
+def test_a_live_frame_that_took_seconds_to_analyse_does_not_accept(faulty, clock):
+    def slowly(model, output):
+        clock.return_value += 1.5 * (model.manifest.role == "detector")
 
-    analyze = toy.pipeline.analyze
+    verifier, backend = faulty
     for recorded in (False, True):
-        transaction = toy.transaction(frame())
-        with mock.patch.object(toy.pipeline, "analyze", slowly):
+        transaction = verifier.transaction(frame())
+        with backend.failing(slowly):
             for number, item in enumerate(LOOKS["holder"][:5]):
                 transaction.push(item, number / 30 if recorded else None)
         assert transaction.finish().accepted == recorded
+
+
+def with_bystander(picture, place):
+    """Someone at the frame's edge, outside the capture zone."""
+    picture = picture.copy()
+    picture[160:320, place : place + 120] = frame(3)[160:320, 260:380]
+    return picture
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(["holder", "stranger", "print"]),
+    st.lists(st.sampled_from([None, None, 0, 520, "alone"]), min_size=8, max_size=12),
+)
+def test_a_face_outside_the_zone_changes_no_decision(toy, name, visits):
+    plain, visited = [], []
+    for number, visit in enumerate(visits):
+        picture = frame(seed=number, **({"centres": []} if visit == "alone" else LOOK_OF[name]))
+        plain.append(picture)
+        visited.append(picture if visit is None else with_bystander(picture, 0 if visit == "alone" else visit))
+    first, second = (toy.verify(frame(), clip, explain="never") for clip in (plain, visited))
+    assert (second.outcome, second.frames_used) == (first.outcome, first.frames_used)
+    assert second.reasons == first.reasons or first.outcome == "retry"
+
+
+def test_a_face_outside_the_zone_gets_a_prompt_and_no_verdict(toy, toy_pack):
+    far = edgefr.Verifier("cpu", pack=toy_pack, settings=edgefr.Settings(zone={"min_face": 0.5}))
+    for verifier, centre, reason, prompt in (
+        (toy, 85, "outside_zone", "Move to the centre"),
+        (far, 320, "too_far", "Move closer"),
+    ):
+        steps = []
+        decision = verifier.verify(frame(), frames(centres=[(centre, 240)]), on_step=steps.append)
+        assert (decision.outcome, decision.reasons) == ("retry", (reason,))
+        assert {step.prompt for step in steps} == {prompt}
+
+
+def test_the_holder_outside_the_zone_does_not_open_the_gate_for_a_stranger(toy):
+    clip = frames(person=2)
+    for picture, holder in zip(clip, frames(), strict=True):
+        picture[160:320, :160] = holder[160:320, 240:400]
+    assert toy.verify(frame(), clip, explain="never").outcome == "reject"

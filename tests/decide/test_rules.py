@@ -1,36 +1,34 @@
 """The decision rules, on scripted frames."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefr.core.results import Analysis, Quality
-from edgefr.decide.decision import Evidence, Limits, Moment, Outcome
+from edgefr.core.results import Outcome
+from edgefr.core.settings import DecisionSettings
+from edgefr.decide.rules import Evidence, FrameScores, Moment, Thresholds
 
-REFERENCE = np.array([1, 0, 0], np.float32)
-
-
-def frame(match=0.7, attack=0.1, problems=(), crowded=False, other=False):
-    rest = math.sqrt(1 - match**2)
-    embedding = np.array([match, 0, rest] if other else [match, rest, 0], np.float32)
-    quality = Quality(100, 1, 0, 100, 1, problems, crowded)
-    return Analysis("", "", quality=quality, attack_score=attack, embedding=embedding)
+NOBODY = None  # a frame with no face, or with a poor one
 
 
-NOBODY = Analysis("", "")
+def frame(match=0.7, attack=0.1, crowded=False, other=False):
+    return FrameScores(Moment(0, 0), match, attack, continuity=0.1 if other else 0.9, crowded=crowded)
 
 
 def timed_run(script):
     """The verdict, the evidence and the verdict's moment. A number in `script` is so many seconds with no frame."""
-    evidence, now = Evidence(REFERENCE, Limits(0.45, 0.5, 0.05)), Moment(0, 0)
+    evidence, now = Evidence(Thresholds(0.45, 0.5, 0.05), DecisionSettings()), Moment(0, 0)
     for item in script:
-        if not isinstance(item, Analysis):
+        if isinstance(item, int | float):
             now = Moment(now.seconds + item, now.frames)
             continue
-        evidence.add(item, now := Moment(now.seconds + 1 / 32, now.frames + 1))
+        now = Moment(now.seconds + 1 / 32, now.frames + 1)
+        if item is not NOBODY:
+            evidence.add(replace(item, moment=now))
         if verdict := evidence.verdict(now, final=False):
             return verdict, evidence, now
     return evidence.verdict(now, final=True) or (Outcome.RETRY, ()), evidence, now
@@ -51,8 +49,8 @@ def run(frames):
         ([frame(attack=0.5)] * 20, "refer", ("suspected_attack",)),
         ([frame(match=0.1, attack=0.9)] * 20, "refer", ("suspected_attack",)),
         ([frame()] * 4 + [frame(match=0.1, other=True)], "refer", ("change_of_person",)),
-        ([frame(attack=0.9, problems=("blurred",))] * 20, "retry", ()),
-        ([frame(attack=0.9, problems=("blurred",))] * 20 + [frame()] * 3, "accept", ()),
+        ([NOBODY] * 20, "retry", ()),
+        ([NOBODY] * 20 + [frame()] * 3, "accept", ()),
         ([frame(crowded=True)] * 40, "retry", ()),
         ([frame(), frame(match=0.0, other=True, crowded=True)] * 5, "accept", ()),
         ([frame(attack=0.99, crowded=True)] * 8 + [frame()] * 4, "refer", ("suspected_attack",)),
@@ -78,9 +76,9 @@ def test_rules(frames, outcome, reasons):
 
 def test_the_frame_nearest_the_mean_is_explained():
     frames = [frame(attack=0.6), frame(attack=0.82), frame(attack=1.0)]
-    assert run(frames)[1].typical().analysis is frames[1]
+    assert run(frames)[1].typical().attack == 0.82
     frames = [frame(match=0.0), frame(match=0.3), frame(match=0.12)]
-    assert run(frames)[1].typical().analysis is frames[2]
+    assert run(frames)[1].typical().match == 0.12
 
 
 def test_the_traveller_cannot_tell_reject_from_refer():
@@ -91,7 +89,6 @@ any_frame = st.builds(
     frame,
     match=st.sampled_from([0.0, 0.44, 0.46, 0.7, 0.9]),
     attack=st.sampled_from([0.0, 0.1, 0.49, 0.5, 1.0, math.nan]),
-    problems=st.sampled_from([(), (), (), ("dark",)]),
     crowded=st.sampled_from([False, False, True]),
     other=st.sampled_from([False, False, False, True]),
 )
@@ -100,11 +97,7 @@ any_frame = st.builds(
 @settings(max_examples=500)
 @given(st.lists(any_frame, max_size=25))
 def test_an_accept_needs_three_good_frames_that_pass_both_tests(frames):
-    good = [
-        item
-        for item in frames
-        if item.embedding[0] >= 0.45 and item.attack_score < 0.5 and not (item.quality.problems or item.quality.crowded)
-    ]
+    good = [item for item in frames if item.match >= 0.45 and item.attack < 0.5 and not item.crowded]
     assert run(frames)[0][0] is not Outcome.ACCEPT or len(good) >= 3
 
 
@@ -122,3 +115,11 @@ def test_an_accept_rests_on_an_unbroken_run_that_ends_within_the_last_second(scr
         assert (
             np.diff([item.moment.seconds for item in evidence.usable if item.moment.seconds >= passing[-3]]).max() <= 3
         )
+
+
+def test_a_closer_check_can_take_an_accept_back():
+    (outcome, _), evidence, now = timed_run([frame()] * 5)
+    for index in range(5):
+        evidence.revise(index, 0.9)
+    assert (outcome, evidence.verdict(now, final=True)) == ("accept", ("refer", ("suspected_attack",)))
+    assert evidence.attack_score == pytest.approx(0.9)

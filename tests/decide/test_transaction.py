@@ -9,7 +9,7 @@ import pytest
 
 import edgefr
 import toys
-from edgefr.backends.ort import OrtRunner
+from faults import crash
 from toys import frame, frames
 
 
@@ -127,24 +127,19 @@ def test_a_decision_is_final(toy, holder):
 
 @pytest.mark.parametrize("role", ["detector", "embedder", "pad"])
 @pytest.mark.parametrize("fault", ["nan", "raise"])
-def test_a_faulty_backend_ends_in_error(toy, holder, monkeypatch, role, fault):
-    enqueue = OrtRunner.enqueue
+def test_a_faulty_backend_ends_in_error(faulty, holder, role, fault):
+    def broken(model, output):
+        if model.manifest.role == role:
+            output[...] = np.nan if fault == "nan" else crash(model, output)
 
-    def broken(runner, stream):
-        enqueue(runner, stream)
-        if runner._model.manifest.role == role:
-            if fault == "raise":
-                raise RuntimeError("lost the device")
-            runner._target[...] = np.nan
-
-    transaction = toy.transaction(holder)
+    verifier, backend = faulty
+    transaction = verifier.transaction(holder)
     for item in frames(4):
         transaction.push(item)
-    monkeypatch.setattr(OrtRunner, "enqueue", broken)
-    decision = transaction.push(frame()).decision
+    with backend.failing(broken):
+        decision = transaction.push(frame()).decision
     assert (decision.outcome, decision.reasons) == ("error", ("device_fault",))
-    monkeypatch.undo()
-    assert toy.verify(holder, frames()).accepted
+    assert verifier.verify(holder, frames()).accepted
 
 
 def test_an_exception_in_the_block_is_never_an_accept(toy, holder):
@@ -196,3 +191,24 @@ def test_eight_threads_get_the_serial_results(toy, holder):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(24))) == [work(person) for person in range(24)]
+
+
+@pytest.mark.parametrize(("centres", "reasons"), [([(320, 240)], ("frozen_camera",)), ([], ("no_face",))])
+def test_a_ticking_clock_does_not_bring_a_frozen_face_to_life(toy, holder, centres, reasons):
+    still = frame(centres=centres)
+    ticking = [cv2.putText(still.copy(), f"12:00:{tick:02}", (9, 30), 0, 1, (255, 255, 255), 2) for tick in range(20)]
+    assert toy.verify(holder, ticking).reasons == reasons
+    transaction = toy.transaction(holder)
+    steps = [transaction.push(item, tick / 4) for tick, item in enumerate(ticking)]
+    assert (steps[7].decision, steps[8].decision is not None) == (None, bool(centres))
+
+
+def test_a_short_frozen_clip_is_not_accepted_while_its_encoder_settles(toy, holder):
+    ticking = [cv2.putText(frame(seed=3), f"12:00:{tick:02}", (9, 30), 0, 1, (255, 255, 255), 2) for tick in range(9)]
+    assert toy.verify(holder, frames(2) + ticking).reasons == ("frozen_camera",)
+
+
+def test_a_poor_frame_counts_for_nothing_however_suspect(toy, holder):
+    blurred = [cv2.GaussianBlur(item, (0, 0), 6) for item in frames(4, attack=True)]
+    decision = toy.verify(holder, blurred + frames(5))
+    assert (decision.outcome, decision.frames_used, decision.frames_seen) == ("accept", 5, 9)

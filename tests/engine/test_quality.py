@@ -38,7 +38,7 @@ def rolled(frame, degrees, centre):
 
 
 def first_frames(path, count):
-    return [frame for frame, _ in itertools.islice(read_frames(path), count)]
+    return [frame.data for frame, _ in itertools.islice(read_frames(path), count)]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def lmfd_fixed():
 
 def imported(export_cli, folder, kind, fixture, extra=None):
     """The expected outputs, the ONNX file's own, and the input."""
-    reference = json.loads((pathlib.Path(__file__).parent / "fixtures" / f"{fixture}.json").read_text())
+    reference = json.loads((pathlib.Path(__file__).parents[1] / "fixtures" / f"{fixture}.json").read_text())
     tensors = {name: seeded(name, shape) for name, shape in reference["tensors"].items()} | (extra or {})
     torch.save({f"module.{name}": value for name, value in tensors.items()}, folder / "published.pth")
     status, _, err = export_cli("import", kind, folder / "published.pth", "-o", folder)

@@ -53,7 +53,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
 
 def test_format_1_still_resumes(tmp_path):
-    shutil.copy(Path(__file__).parent / "fixtures" / "checkpoint-1.pt", tmp_path / "checkpoint.pt")
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "checkpoint-1.pt", tmp_path / "checkpoint.pt")
     rest = Line()
     assert fitted(tmp_path, rest)[0][0] == pytest.approx(fitted(tmp_path / "whole")[0][0], abs=1e-5)
     assert rest.steps == 4

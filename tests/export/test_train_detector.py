@@ -6,6 +6,7 @@ import toys
 from edgefr import _native
 from edgefr.ops.choose_face import ChooseFace
 from edgefr.ops.device import Host
+from edgefr.ops.scene import View, set_view
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("timm")
@@ -21,7 +22,7 @@ def test_the_runtime_decodes_a_target_to_its_face(size):
     faces["points"], faces["size"], faces["sure"] = np.random.default_rng(size).uniform(60, 130, (6, 2)), size, True
     host, target = Host(), encode(faces)["target"]
     scene, face = (host.buffer((), _native.layouts[name]) for name in ("scene", "face"))
-    scene.host["scale"] = 1
+    set_view(scene, View((scenes.SIDE, scenes.SIDE), origin=(0, 0), scale=1, anchor=(0, 0), large=0, taps=1))
     choose = ChooseFace(host, scene, face, scenes.SIDE, scenes.SIDE, 0.8)
     choose.cells.host[0] = np.hstack([target[:, :1], target])
     choose.enqueue()

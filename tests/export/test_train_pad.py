@@ -9,10 +9,12 @@ import pytest
 
 import edgefr
 import toys
+from edgefr.backends.choose import open_backend
 from edgefr.engine.stages import cut_out
 from edgefr.models.manifest import load_model
 from edgefr.tools.evaluate.pad_lists import read_presentations
 from engines import assert_engines_build
+from faults import FaultyBackend
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -52,10 +54,12 @@ def test_the_papers_losses():
 
 def test_training_sees_the_gates_pixels(toy):
     frame, spec = toys.frame(), toy.pack.pad[0].manifest.input
-    analysis = toy.analyze(frame)
+    analysis = toy.pipeline.analyze(frame)
     crop = cut_out(frame, analysis.face.box, spec)
     assert np.array_equal(crop, analysis.pad_crops[0])
-    assert np.allclose(augment.normalised(torch.tensor(crop[None]), spec), toy.pipeline._pads[0]._input.host, atol=1e-6)
+    assert np.allclose(
+        augment.normalised(torch.tensor(crop[None]), spec), toy.pipeline._pad_crops[0].input.host, atol=1e-6
+    )
 
 
 def test_an_epoch_is_balanced_and_seeded(toy, pad_list):
@@ -97,9 +101,11 @@ def trained(toy_pack, pad_list, tmp_path_factory):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch", "numpy"])
 def test_a_trained_model_decides_and_explains_at_the_gate(trained, toy_pack, tmp_path, backend):
-    verifier = edgefr.Verifier("cpu", pack=toy_pack, pad=trained, backend=backend)
-    assert verifier.verify(toys.frame(9), toys.frames(person=9)).accepted
-    assert not any(model.manifest.output.tensor == "pixel_map" for model, _ in verifier.pipeline._batches._networks)
+    watched, tensors = FaultyBackend(open_backend("cpu", backend)), set()
+    verifier = edgefr.Verifier(pack=toy_pack, pad=trained, backend=watched)
+    with watched.failing(lambda model, output: tensors.add(model.manifest.output.tensor)):
+        assert verifier.verify(toys.frame(9), toys.frames(person=9)).accepted
+    assert tensors and "pixel_map" not in tensors
     explanation = verifier.verify(toys.frame(9), toys.frames(person=9, attack=True)).explanation
     assert (explanation.kind, explanation.components.shape) == ("attack", (4, 128, 128, 3))
     assert np.shape(explanation.to_dict()["pixel_map"]) == (14, 14)

@@ -9,12 +9,13 @@ import pytest
 
 import toys
 from edgefr.graph.grouping import group_networks
+from edgefr.graph.loading import load_graph
 from edgefr.graph.precision import to_half, to_int8
 from edgefr.graph.prepare import prepare
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import INPUT, load_model
 from edgefr.models.pack import load_pack
-from edgefr.models.pairs import ModelPair, grouped, load_graph
+from edgefr.models.pairs import ModelPair, grouped
 from edgefr.models.store import read_model
 from toys import node
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import videos
-from edgefr.media.bars import picture_box
+from edgefr.media.bars import picture_window
+from edgefr.media.frames import Frame
 from edgefr.media.images import load_image
 from edgefr.media.sources import read_frames
 from edgefr.tools.demo import HOLDER, simulated_camera
@@ -11,28 +12,32 @@ from edgefr.tools.demo import HOLDER, simulated_camera
 PICTURE = next(simulated_camera(load_image(HOLDER)))
 
 
+def window_of(picture):
+    return picture_window(Frame(picture))
+
+
 def barred(picture, left, top, right, bottom, level=0):
     return cv2.copyMakeBorder(picture, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(level,) * 3)
 
 
 def is_kept_whole(frame):
-    return picture_box(frame) == (0, 0, frame.shape[1], frame.shape[0])
+    return window_of(frame) == (0, 0, frame.shape[1], frame.shape[0])
 
 
 @pytest.mark.parametrize(("across", "down"), [(0, 80), (107, 0), (61, 45), (0, 330), (9, 0)])
 @pytest.mark.parametrize("level", [0, 16])
 def test_bars_are_found(tmp_path, across, down, level):
     frame, box = barred(PICTURE, across, down, across, down, level), (across, down, across + 640, down + 480)
-    assert picture_box(frame) == box
+    assert window_of(frame) == box
     jpeg = cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 60])[1], cv2.IMREAD_COLOR)
-    h264 = next(read_frames(videos.write(tmp_path / "v.mkv", [frame], encoder={"crf": "28"})))[0]
-    assert picture_box(jpeg) == pytest.approx(box, abs=1) and picture_box(h264) == pytest.approx(box, abs=1)
+    h264 = next(read_frames(videos.write(tmp_path / "v.mkv", [frame], encoder={"crf": "28"})))[0].data
+    assert window_of(jpeg) == pytest.approx(box, abs=1) and window_of(h264) == pytest.approx(box, abs=1)
 
 
 def test_black_clothes_may_hide_one_edge():
     picture = PICTURE.copy()
     picture[400:, 60:580] = 0
-    assert picture_box(barred(picture, 0, 80, 0, 80)) == (0, 80, 640, 560)
+    assert window_of(barred(picture, 0, 80, 0, 80)) == (0, 80, 640, 560)
 
 
 @pytest.mark.parametrize("sides", [(40, 0, 120, 0), (0, 90, 0, 0), (0, 60, 0, 75), (30, 20, 90, 70)])

@@ -32,7 +32,7 @@ def test_a_slow_consumer_gets_the_newest_frame(scheme):
     with Stream(scheme, numbered, 0.01) as stream, edgefr.Camera(stream.address) as camera:
         for _ in range(3):
             later = number_of(camera.read()) + 40
-            eventually(lambda later=later: number_of(camera.peek()) >= later)
+            eventually(lambda later=later: number_of(camera.peek().data) >= later)
             assert number_of(camera.read()) >= later
 
 

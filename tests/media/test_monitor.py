@@ -4,6 +4,7 @@ import pytest
 
 import toys
 import videos
+from edgefr.media.frames import Frame
 from edgefr.media.images import encode_image, load_image
 from edgefr.media.monitor import StreamMonitor
 from edgefr.media.sources import read_frames
@@ -20,7 +21,9 @@ COUNT = 55  # at 25 a second
 def compressed(request, tmp_path):
     def compress(frames):
         if isinstance(request.param, dict):
-            return [frame for frame, _ in read_frames(videos.write(tmp_path / "v.mkv", frames, encoder=request.param))]
+            return [
+                frame.data for frame, _ in read_frames(videos.write(tmp_path / "v.mkv", frames, encoder=request.param))
+            ]
         return [load_image(encode_image(frame, "JPEG")) for frame in frames] if request.param else frames
 
     return compress
@@ -37,7 +40,7 @@ def watch(frames):
     """The monitor after the frames, and the longest that it called them frozen."""
     monitor, longest = StreamMonitor(), 0
     for index, frame in enumerate(frames):
-        monitor.is_new(frame, index / 25)
+        monitor.is_new(Frame(frame), index / 25)
         longest = max(longest, monitor.frozen_seconds)
     return monitor, longest
 
@@ -57,7 +60,7 @@ def test_a_person_who_sways_by_one_pixel_is_live(compressed):
 
 def test_real_people_are_live(compressed, data):
     for clip in ("grid_brbk7n.mpg", "grid_lbbc2a.mpg", "0006_live.avi"):
-        monitor, longest = watch(compressed([frame for frame, _ in read_frames(data / "clips" / clip)]))
+        monitor, longest = watch(compressed([frame.data for frame, _ in read_frames(data / "clips" / clip)]))
         assert monitor.new_frames >= 15 and longest < 1
 
 
@@ -78,7 +81,7 @@ def test_repeats_and_loops():
 
 def test_only_so_many_pictures_are_remembered():
     monitor, (first, second) = StreamMonitor(memory=1), toys.frames(2)
-    assert [monitor.is_new(frame, 0) for frame in (first, first, second, first)] == [True, False, True, True]
+    assert [monitor.is_new(Frame(frame), 0) for frame in (first, first, second, first)] == [True, False, True, True]
 
 
 @pytest.mark.parametrize("brightest", [0, 120])
@@ -96,4 +99,4 @@ def test_a_face_that_appears_on_an_unchanged_background_is_no_overlay(before):
 def test_a_change_of_scene_ends_a_freeze_at_once():
     for scene in (np.zeros_like(PICTURE), toys.frame(), PICTURE // 2):
         monitor, _ = watch(clocked([PICTURE] * 10))
-        assert monitor.repeating and monitor.is_new(scene, 1) and monitor.frozen_seconds == 0
+        assert monitor.repeating and monitor.is_new(Frame(scene), 1) and monitor.frozen_seconds == 0

@@ -49,7 +49,7 @@ def test_a_bad_file_names_its_cause(content, cause):
 def test_a_record_without_its_wrapper(wrap, start, tmp_path):
     group = wrap(JPEG)
     (tmp_path / "face.dat").write_bytes(group[group.index(start) :])
-    assert np.array_equal(next(read_frames(tmp_path / "face.dat"))[0], load_image(JPEG))
+    assert np.array_equal(next(read_frames(tmp_path / "face.dat"))[0].data, load_image(JPEG))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "JPEG2000"])

@@ -18,7 +18,7 @@ def test_a_folder_is_in_natural_order_without_strays(tmp_path):
         (tmp_path / f"{number}.PNG").write_bytes(cv2.imencode(".png", level(number))[1])
     for stray in ("Thumbs.db", ".DS_Store", "._1.PNG"):
         (tmp_path / stray).write_bytes(b"x")
-    assert [frame[0, 0, 0] for frame, _ in read_frames(tmp_path)] == list(range(1, 12))
+    assert [frame.data[0, 0, 0] for frame, _ in read_frames(tmp_path)] == list(range(1, 12))
 
 
 def test_a_video_with_an_odd_name_has_its_own_times(tmp_path, monkeypatch):
@@ -38,7 +38,7 @@ def test_a_phones_rotation_tag_is_followed(tmp_path):
         ">5i", data, data.index(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0
     )  # the track's matrix: 90° clockwise
     (tmp_path / "phone.mp4").write_bytes(data)
-    assert np.abs(next(read_frames(tmp_path / "phone.mp4"))[0] - upright.astype(int)).mean() < 5
+    assert np.abs(next(read_frames(tmp_path / "phone.mp4"))[0].data - upright.astype(int)).mean() < 5
 
 
 def test_unreadable_sources(tmp_path):

@@ -11,7 +11,7 @@ import toys
 import videos
 from edgefr.media import sources
 from edgefr.media.images import load_image
-from edgefr.media.sources import read_frames
+from edgefr.media.sources import read_frames, read_video
 from edgefr.tools.demo import HOLDER, simulated_camera
 
 MOVING = [cv2.resize(frame, (160, 120), interpolation=cv2.INTER_AREA) for frame in simulated_camera(load_image(HOLDER))]
@@ -34,7 +34,7 @@ def distance(frame, expected):
 
 @containers
 def test_a_whole_video_gives_every_frame_and_its_time(tmp_path, name, muxer):
-    frames, times = zip(*read_frames(videos.write(tmp_path / name, MOVING, muxer=muxer, encoder=FINE)), strict=True)
+    frames, times = zip(*read_video(videos.write(tmp_path / name, MOVING, muxer=muxer, encoder=FINE)), strict=True)
     slack = 0.125 if name == "v.avi" else 0.002  # AVI does not store the times of reordered frames
     assert times == pytest.approx(np.arange(30) / 25, abs=slack)
     assert max(map(distance, frames, MOVING)) < 10
@@ -82,7 +82,7 @@ def test_pixels_are_made_square(tmp_path, name, size, aspect):
         stream.codec_context.sample_aspect_ratio = aspect
 
     path = videos.write(tmp_path / name, [cv2.resize(MOVING[0], size)], encoder=FINE, prepare=tag)
-    assert distance(next(read_frames(path))[0], MOVING[0]) < 7
+    assert distance(next(read_frames(path))[0].data, MOVING[0]) < 7
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_flip_and_rotation_tags_are_followed(tmp_path, matrix, store):
     data, (a, b, c, d) = bytearray(path.read_bytes()), (value << 16 for value in matrix)
     struct.pack_into(">5i", data, data.index(b"tkhd") + 44, a, b, 0, c, d)
     path.write_bytes(data)
-    assert max(map(distance, (frame for frame, _ in read_frames(path)), MOVING)) < 5
+    assert max(map(distance, (frame.data for frame, _ in read_frames(path)), MOVING)) < 5
 
 
 def test_a_video_without_timestamps_reaches_its_deadline(toy, tmp_path):

@@ -126,7 +126,7 @@ def test_a_threshold_follows_its_files():
 
 
 def test_format_1_still_opens():
-    pack = load_pack(Path(__file__).parent / "fixtures" / "pack-1")
+    pack = load_pack(Path(__file__).parents[1] / "fixtures" / "pack-1")
     assert (pack.name, pack.match_threshold, pack.attack_threshold, pack.refer_margin) == ("site", 0.45, 0.3, 0.1)
     assert (pack.pad[0].crop.scale, pack.pad[0].crop.antialias, pack.pad[0].manifest.output.bona_fide) == (
         2.7,

@@ -1,4 +1,4 @@
-"""kernels/chain.h against ONNX Runtime on the unchanged graph."""
+"""kernels/conv_stack.h against ONNX Runtime on the unchanged graph."""
 
 import threading
 
@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 import toys
 from edgefr import _native
-from edgefr.graph.conv_stack import pack_chain
+from edgefr.graph.conv_stack import pack_conv_stack
 from edgefr.graph.prepare import prepare
 from edgefr.models.manifest import INPUT, load_model
 from edgefr.models.pack import load_pack
 from edgefr.models.store import read_model
-from edgefr.ops.conv_stack import Chain, chain_bytes
+from edgefr.ops.conv_stack import ConvStack, PackedLayers, conv_stack_bytes
 from edgefr.ops.device import Host
 from toys import node
 
-LANES = [lanes for lanes in (8, 16) if lanes <= _native.chain_lanes]
+LANES = [lanes for lanes in (8, 16) if lanes <= _native.conv_stack_lanes]
 pytestmark = pytest.mark.skipif(not LANES, reason="needs AVX2")
 PLAIN = [(3, 1, 1, 32), (0, 2, 1, 0), (1, 1, 0, 64)]
 
@@ -50,7 +50,7 @@ def network(size, layers, spoil=lambda nodes: None):
 
 
 def packed(data, size, toy):
-    return pack_chain(prepare(data, toy.pack.embedder.manifest), size)
+    return pack_conv_stack(prepare(data, toy.pack.embedder.manifest), size)
 
 
 def close(found, wanted):
@@ -64,17 +64,17 @@ layer = st.tuples(st.sampled_from([0, 1, 1, 2, 3]), st.integers(1, 3), st.intege
 @given(st.integers(3, 24), st.lists(layer, max_size=4), st.sampled_from(LANES or [0]), st.integers(1, 5))
 def test_any_chain_on_any_number_of_threads(toy, size, layers, lanes, threads):
     data, image = network(size, PLAIN[:1] + layers), np.random.default_rng(0).normal(size=(3, size, size)).astype("f4")
-    chain = Chain(Host(threads), chain_bytes(*packed(data, size, toy)), lanes)
-    together = chain.run(image).copy()
+    stack = ConvStack(Host(threads), PackedLayers(conv_stack_bytes(*packed(data, size, toy))), lanes)
+    together = stack.run(image).copy()
     assert close(together, onnxruntime.InferenceSession(data).run(None, {"x": image[None]})[0][0])
-    assert np.array_equal(together, chain.run(image, threads - 1))
+    assert np.array_equal(together, stack.run(image, threads - 1))
 
 
 def test_it_waits_for_no_busy_thread_and_passes_nan_on(toy):
     host, over, image = Host(2), threading.Event(), np.zeros((3, 16, 16), np.float32)
-    chain, results = Chain(host, chain_bytes(*packed(network(16, PLAIN), 16, toy))), []
+    stack, results = ConvStack(host, PackedLayers(conv_stack_bytes(*packed(network(16, PLAIN), 16, toy)))), []
     image[1, 8, 8] = np.nan
-    host.branches([lambda: (results.append(chain.run(image)), over.set()), over.wait])
+    host.branches([lambda: (results.append(stack.run(image)), over.set()), over.wait])
     assert np.isnan(results[0]).all()
 
 
@@ -113,4 +113,6 @@ def test_sface(models, lanes):
     )
     graph = prepare(read_model(model), model.manifest)
     wanted = onnxruntime.InferenceSession(graph.serialize()).run(None, {INPUT: image[None]})[0][0]
-    assert close(Chain(Host(2), chain_bytes(*pack_chain(graph, 112)), lanes).run(image), wanted)
+    assert close(
+        ConvStack(Host(2), PackedLayers(conv_stack_bytes(*pack_conv_stack(graph, 112))), lanes).run(image), wanted
+    )

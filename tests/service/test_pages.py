@@ -78,7 +78,7 @@ def test_the_travellers_page_with_the_gates_camera(browser, clip, tmp_path):
     ):
         expect(page.locator("#picture")).to_have_js_property("naturalWidth", 640)
         stream.picture = lambda number: clip[number % len(clip)] // 9
-        eventually(lambda: service.gate.camera.peek().max() < 40)
+        eventually(lambda: service.gate.camera.peek().data.max() < 40)
         service.begin(load_image(HOLDER), source="camera", deadline=60)
         expect(page.locator("#prompt")).to_have_text("Step into the light")
         eventually(lambda: (page.locator("#box").bounding_box() or {}).get("width", 0) > 80)

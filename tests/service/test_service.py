@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 import edgefr
-from edgefr.backends.ort import OrtRunner
 from edgefr.media.images import encode_image, load_image
 from edgefr.service import limits, schemas
+from faults import FaultyBackend, crash
 from passports import iso_19794
 from serving import Client, serving
 from streams import SECRET, Stream, eventually
@@ -142,14 +142,14 @@ def test_a_transaction_that_is_left_or_cancelled_is_never_accepted(service, monk
     assert service.decision(service.begin(frame()))["outcome"] == "retry"
 
 
-def test_a_device_fault_shows_in_healthz_until_it_is_over(service, monkeypatch):
-    name = service.begin(frame())
-    with monkeypatch.context() as patch:
-        patch.setattr(OrtRunner, "enqueue", lambda runner, stream: 1 / 0)
-        assert service.push(name, frame())["decision"]["reasons"] == ["device_fault"]
-        assert service("GET", "/healthz").json()["problems"] == ["device"]
-        assert service("POST", "/v1/references", files={"reference": HOLDER}).status_code == 503
-    eventually(lambda: service("GET", "/healthz").ok)
+def test_a_device_fault_shows_in_healthz_until_it_is_over(toy_pack, tmp_path):
+    with serving(toy_pack, tmp_path, backend=(backend := FaultyBackend())) as service:
+        name = service.begin(frame())
+        with backend.failing(crash):
+            assert service.push(name, frame())["decision"]["reasons"] == ["device_fault"]
+            assert service("GET", "/healthz").json()["problems"] == ["device"]
+            assert service("POST", "/v1/references", files={"reference": HOLDER}).status_code == 503
+        eventually(lambda: service("GET", "/healthz").ok)
 
 
 def test_a_lost_log_gives_error_and_shows_in_healthz(toy_pack, tmp_path):

@@ -83,7 +83,7 @@ def test_mislabelled_copies_are_not_hidden_by_a_threshold(cli, toy_pack, tmp_pat
 
 
 def test_a_calibrated_pack_of_format_1_still_opens():
-    pack = load_pack(Path(__file__).parent / "fixtures" / "pack-1-calibrated")
+    pack = load_pack(Path(__file__).parents[1] / "fixtures" / "pack-1-calibrated")
     assert (pack.match_threshold, pack.fmr(0.4), pack.typical(40, "l2").ranges[1]) == (
         0.4,
         pytest.approx(0.001),
@@ -92,7 +92,20 @@ def test_a_calibrated_pack_of_format_1_still_opens():
 
 
 def test_an_fmr_is_a_bound_only_past_every_impostor_pair():
-    pack = load_pack(Path(__file__).parent / "fixtures" / "pack-1-calibrated")
+    pack = load_pack(Path(__file__).parents[1] / "fixtures" / "pack-1-calibrated")
     highest = pack.match.curve[-1][0]
     assert [pack.fmr_is_bound(score) for score in (None, highest - 0.01, highest + 0.01)] == [False, False, True]
     assert not load_pack().fmr_is_bound(0.99)
+
+
+@pytest.mark.parametrize(("person", "bound"), [(1, True), (2, False)])
+def test_every_result_says_when_its_fmr_is_a_bound(cli, toy_pack, photos, tmp_path, person, bound):
+    assert cli("calibrate", photos, "--fmr", 0.1, "-o", tmp_path / "site", "--pack", toy_pack)[0] == 0
+    cv2.imwrite(str(holder := tmp_path / "holder.png"), toys.frame(1))
+    cv2.imwrite(str(photo := tmp_path / "photo.png"), toys.frame(person, seed=1))
+    video = toys.write_video(tmp_path / "clip.avi", toys.frames(person=person))
+    for command, probe in (("compare", photo), ("verify", video), ("explain", photo)):
+        words = [command, holder, probe, "--pack", tmp_path / "site"]
+        out = cli(*words, "--json")[1]
+        assert out["fmr_is_bound"] is bound
+        assert command == "explain" or f"FMR {'< ' * bound}{100 * out['fmr']:.3g}%" in cli(*words)[1]

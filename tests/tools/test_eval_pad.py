@@ -72,4 +72,4 @@ def test_record_keeps_private_lossless_clips_of_frames_with_a_face(cli, toy_pack
     live, attack = read_presentations(shutil.move(tmp_path / "site", tmp_path / "moved"))
     assert (live.subject, live.attack, attack.species, live.path.stat().st_mode & 0o77) == ("Zoë 1", False, "screen", 0)
     assert len(live.frames()) == 10
-    assert np.array_equal(live.frames()[0], list(read_frames(video))[3][0])
+    assert np.array_equal(live.frames()[0], list(read_frames(video))[3][0].data)

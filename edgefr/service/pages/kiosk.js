@@ -18,16 +18,24 @@ function say(mood, text, detail = "") {
   hint.textContent = detail;
 }
 
-function show({ camera, transaction }) {
+// Takes fractions of the picture, which is shown mirrored.
+function place(element, [left, top, width, height]) {
+  for (const [side, share] of Object.entries({ right: left, top, width, height })) element.style[side] = `${100 * share}%`;
+}
+
+function showZone({ box: [left, top, right, bottom], min_face }) {
+  place(document.getElementById("zone"), [left, top, right - left, bottom - top]);
+  document.getElementById("smallest").style.width = `${100 * min_face}cqmin`;
+}
+
+function show({ camera, zone, transaction }) {
+  const shape = camera ? picture.naturalWidth / picture.naturalHeight : video.videoWidth / video.videoHeight;
+  if (shape) document.getElementById("mirror").style.setProperty("--shape", shape);
+  showZone(zone);
   box.hidden = !transaction?.box;
   if (!transaction) return say("idle", "Welcome", "Present your document to begin");
-  say(MOODS[transaction.prompt_code] ?? "adjust", transaction.prompt, transaction.ended ? "" : "Keep your face inside the oval");
-  if (box.hidden) return;
-  // The picture is mirrored, and cropped to 4:3.
-  const shape = (camera ? picture.naturalWidth / picture.naturalHeight : video.videoWidth / video.videoHeight) / (4 / 3);
-  const across = Math.max(shape, 1), down = Math.max(1 / shape, 1), [left, top, width, height] = transaction.box;
-  const place = { right: 0.5 + (left - 0.5) * across, top: 0.5 + (top - 0.5) * down, width: width * across, height: height * down };
-  for (const [side, share] of Object.entries(place)) box.style[side] = `${100 * share}%`;
+  say(MOODS[transaction.prompt_code] ?? "adjust", transaction.prompt, transaction.ended ? "" : "Keep your face inside the frame");
+  if (!box.hidden) place(box, transaction.box);
 }
 
 async function openWebcam() {

@@ -26,20 +26,26 @@ def gate_of(request: Request) -> Gate:
     return request.app.state.gate
 
 
-async def enrolled(gate: Gate, field: str, upload: UploadFile, **options: Any) -> Reference:
+async def enrolled(gate: Gate, field: str, data: bytes, **options: Any) -> Reference:
     """The verifier is given bytes and never text, which it would take for a path."""
     try:
-        return await gate.run("photos", partial(gate.verifier.enroll, await upload.read(), **options))
+        return await gate.run("photos", partial(gate.verifier.enroll, data, **options))
     except InputError as error:
-        raise type(error)(f"{field}: {error}") from error
+        error.args = (f"{field}: {error}",)
+        raise
 
 
-async def reference_of(gate: Gate, upload: UploadFile | None, name: str | None, **options: Any) -> Reference:
+async def reference_or_bytes(gate: Gate, upload: UploadFile | None, name: str | None) -> Reference | bytes:
     if upload is not None and name is None:
-        return await enrolled(gate, "reference", upload, **options)
+        return await upload.read()
     if name is not None and upload is None:
         return gate.references.get(name)
     raise InputError("expected either the file `reference` or the field `reference_id`")
+
+
+async def reference_of(gate: Gate, upload: UploadFile | None, name: str | None, **options: Any) -> Reference:
+    given = await reference_or_bytes(gate, upload, name)
+    return given if isinstance(given, Reference) else await enrolled(gate, "reference", given, **options)
 
 
 async def frame_of(request: Request) -> bytes:

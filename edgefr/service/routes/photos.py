@@ -19,6 +19,7 @@ from edgefr.service.routes.common import (
     enrolled,
     gate_of,
     reference_of,
+    reference_or_bytes,
 )
 from edgefr.service.schemas import answers
 
@@ -37,7 +38,7 @@ async def compare(
     """Compares two photos. No attack check runs, so a match is no proof that anyone is present."""
     gate = gate_of(request)
     first = await reference_of(gate, reference, reference_id, aligned=aligned)
-    return gate.verifier.compare(first, await enrolled(gate, "probe", probe, aligned=aligned)).to_dict()
+    return gate.verifier.compare(first, await enrolled(gate, "probe", await probe.read(), aligned=aligned)).to_dict()
 
 
 def _picture(explanation: Explanation) -> bytes:
@@ -60,9 +61,9 @@ async def explain(
 ) -> Any:
     """Each frequency band's influence on the match score. It gives way to frames."""
     gate = gate_of(request)
-    first = await reference_of(gate, reference, reference_id, aligned=aligned)
-    second = await enrolled(gate, "probe", probe, aligned=aligned)
-    result = await gate.run("explanations", partial(gate.verifier.explain, first, second, band, norm, background=True))
+    first, second = await reference_or_bytes(gate, reference, reference_id), await probe.read()
+    work = partial(gate.verifier.explain, first, second, band, norm, aligned=aligned, background=True)
+    result = await gate.run("explanations", work)
     if plot:
         return Response(await gate.run("explanations", _picture, result), media_type="image/png")
     return result.to_dict()
@@ -76,7 +77,7 @@ async def add_reference(
 ) -> Any:
     """Enrolls a face. It is held in memory, and never written to disk."""
     gate = gate_of(request)
-    name = gate.references.add(await enrolled(gate, "reference", reference, keep_image=keep_image))
+    name = gate.references.add(await enrolled(gate, "reference", await reference.read(), keep_image=keep_image))
     return {"id": name, "expires_in": limits.REFERENCE_SECONDS}
 
 

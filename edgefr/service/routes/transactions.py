@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, Query, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from edgefr.decide.transaction import DEADLINE
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import (
     FRAME_BODY,
@@ -23,7 +22,7 @@ from edgefr.service.routes.common import (
     reference_of,
 )
 from edgefr.service.schemas import TransactionState, answers
-from edgefr.service.transactions import Held, Source, State
+from edgefr.service.transactions import ServedTransaction, Source, State
 
 router = APIRouter(prefix="/transactions", tags=["transactions"])
 _SOURCES = "upload: you post the frames. camera: the service's own. browser: the traveller's page's webcam"
@@ -37,10 +36,10 @@ async def push_frame(
 ) -> Any:
     """One encoded frame. Once there is a decision, further frames are ignored."""
     gate = gate_of(request)
-    held = gate.transactions.get(id)
-    if held.source != "upload":
-        raise Refusal(409, f"this transaction takes its frames from the {held.source}")
-    return JSONResponse(await gate.run("frames", gate.push, held, await frame_of(request), timestamp))
+    served = gate.transactions.get(id)
+    if served.source != "upload":
+        raise Refusal(409, f"this transaction takes its frames from the {served.source}")
+    return JSONResponse(await gate.run("frames", gate.push, served, await frame_of(request), timestamp))
 
 
 @router.post("", **answers(TransactionState, 201))
@@ -49,7 +48,7 @@ async def begin(
     reference: ReferenceFile = None,
     reference_id: ReferenceId = None,
     source: Annotated[Source, Form(description=_SOURCES)] = "upload",
-    deadline: Annotated[float, Form(description="seconds from the first frame")] = DEADLINE,
+    deadline: Annotated[float | None, Form(description="seconds from the first frame; default: the settings'")] = None,
     explain: Annotated[Literal["flagged", "always", "never"], Form()] = "flagged",
     band: Band = 8,
     norm: Norm = "l2",
@@ -67,18 +66,18 @@ async def state(request: Request, id: str) -> Any:
     return gate_of(request).transactions.get(id).state
 
 
-async def _events(held: Held) -> AsyncIterator[str]:
+async def _events(served: ServedTransaction) -> AsyncIterator[str]:
     states: asyncio.Queue[State] = asyncio.Queue()
     loop = asyncio.get_running_loop()
-    held.listeners.append(listener := lambda state: loop.call_soon_threadsafe(states.put_nowait, state))
+    served.listeners.append(listener := lambda state: loop.call_soon_threadsafe(states.put_nowait, state))
     try:
-        latest = held.state
+        latest = served.state
         while not latest["decision"]:
             yield f"event: prompt\ndata: {json.dumps(latest)}\n\n"
             latest = await states.get()
         yield f"event: decision\ndata: {json.dumps(latest)}\n\n"
     finally:
-        held.listeners.remove(listener)
+        served.listeners.remove(listener)
 
 
 @router.get("/{id}/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})

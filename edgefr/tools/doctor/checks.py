@@ -11,19 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from edgefr import _native
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.errors import EdgefrError
 from edgefr.core.results import Result
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.self_check import TOLERANCE, differences, probe_frame
+from edgefr.engine.self_check import TOLERANCE, differences, sample_frame
+from edgefr.media.frames import Frame
 from edgefr.models.manifest import Crop, Input
 from edgefr.models.pack import Pack
-from edgefr.ops import scene as sampling
 from edgefr.ops.choose_face import ChooseFace
-from edgefr.ops.device import Buffer, Device, Host, Work, struct
+from edgefr.ops.crop import crop
+from edgefr.ops.device import Buffer, Device, Host, Work
+from edgefr.ops.letterbox import letterbox
 from edgefr.ops.mask_bands import FilterBank
+from edgefr.ops.scene import FACE, SCENE, View, set_picture, set_view
 
 _REPEATS = 15
 _KERNEL_LIMITS = {"letterbox": 0.01, "choose_face": 0.01, "crop": 1, "mask_bands": 0.15}  # grey levels, or pixels
@@ -49,7 +51,7 @@ def _milliseconds(work: Callable[[], object]) -> float:
 
 def _kernels(device: Device) -> Iterator[tuple[str, np.ndarray, float]]:
     """Each kernel's name, its result on fixed inputs, and its time with the wait for it."""
-    frame, spec = probe_frame(), Input(None, "rgb", (127.5,) * 3, (128,) * 3, Crop("aligned", 112))
+    frame, spec = sample_frame(), Input(None, "rgb", (127.5,) * 3, (128,) * 3, Crop("aligned", 112))
 
     def ran(work: Work, result: Buffer) -> tuple[Any, float]:
         def waited() -> None:
@@ -63,12 +65,12 @@ def _kernels(device: Device) -> Iterator[tuple[str, np.ndarray, float]]:
             return result.host["landmarks"].astype(float), milliseconds
         return np.array(result.array if device.xp is np else result.array.get(), float), milliseconds
 
-    scene, face = (device.buffer((), _native.layouts[name], True) for name in ("scene", "face"))
-    view = {"origin": (0, 0), "scale": 2, "taps": 2, "quarters": 0, "anchor": (0, 0), "large": 0.6}
-    scene.host[...] = struct("scene", pixels=device.place(frame), width=640, height=480, **view)
+    scene, face = (device.buffer((), layout, True) for layout in (SCENE, FACE))
+    set_picture(device, scene, Frame(frame))
+    set_view(scene, View((320, 256), origin=(0, 0), scale=2, anchor=(0, 0), large=0.6, taps=2))
     device.upload(scene)
     planes = device.buffer((1, 3, 256, 320), np.float32)
-    values, milliseconds = ran(sampling.letterbox(device, scene, spec, planes), planes)
+    values, milliseconds = ran(letterbox(device, scene, spec, planes), planes)
     yield "letterbox", 128 * values, milliseconds
 
     choose = ChooseFace(device, scene, face, 320, 256, 0.7)
@@ -78,7 +80,7 @@ def _kernels(device: Device) -> Iterator[tuple[str, np.ndarray, float]]:
     yield "choose_face", *ran(choose.enqueue, face)
 
     pixels, tensor = device.buffer((112, 112, 3), np.uint8), device.buffer((1, 3, 112, 112), np.float32)
-    yield "crop", *ran(sampling.crop(device, scene, face, spec, pixels, tensor), pixels)
+    yield "crop", *ran(crop(device, scene, face, spec, pixels, tensor), pixels)
 
     bank = FilterBank(device, spec, np.dtype(np.float32 if device.xp is np else np.float16), 2, Bands())
     bank.mask(np.array([frame[60:172, 298:410], frame[70:182, 290:402]]))
@@ -107,7 +109,7 @@ def check_kernels(gpu: Callable[[], Device] | None) -> Iterator[Check]:
 
 def check_backends(pack: Pack, backends: list[tuple[str, str]]) -> Iterator[Check]:
     """The first is the CPU's, which the others are held to. The time is for one 640×480 frame."""
-    trusted, frame = None, probe_frame()
+    trusted, frame = None, sample_frame()
     for place, name in backends:
         title = f"backend {name} ({place})"
         try:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from edgefr.core.errors import InputError
 from edgefr.core.results import Face
 from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.scores import unit
 from edgefr.media.images import load_image
 from edgefr.tools.evaluate.pair_lists import Pair
 
@@ -38,9 +39,8 @@ def embedded_faces(pipeline: Pipeline, paths: Iterable[Path]) -> Iterator[tuple[
     faces = ((path, *found) for path in unique if (found := _main_face(pipeline, path)) is not None)
     while batch := list(itertools.islice(faces, _BATCH)):
         crops = [crop for _, _, crop in batch]
-        # A GPU keeps one plan for each batch size, so the last batch is filled up.
-        spare = 0 if pipeline.backend.device.name == "cpu" else _BATCH - len(crops)
-        for (path, face, crop), embedding in zip(batch, pipeline.embed(crops + crops[:1] * spare)[:, 0], strict=False):
+        embeddings = unit(pipeline.run_in_batches_of(_BATCH, pipeline.pack.embedder, crops))
+        for (path, face, crop), embedding in zip(batch, embeddings, strict=True):
             yield path, face, crop, embedding
 
 

@@ -39,7 +39,7 @@ def draw_features(pipeline: Pipeline, items: Sequence[Presentation], path: PathL
     model, insight = _lmfd(pipeline.pack)
     if find_spec("sklearn") is None:
         raise InputError("t-SNE needs scikit-learn: install edgefr's `train` extra")
-    tapped, slot = model.giving(insight.features, insight.feature_width), pipeline.pack.pad.index(model)
+    tapped, slot = model.with_output(insight.features, insight.feature_width), pipeline.pack.pad.index(model)
     frames = sum(FRAMES_PER_VIDEO if is_video(item.path) else 1 for item in items)
     order = np.random.default_rng(0).permutation(len(items))[: len(items) * _MAX_POINTS // frames]
     found = [

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from edgefr.core.errors import InputError, ModelError
 from edgefr.core.results import Analysis
+from edgefr.engine.attack_check import analyze_for_attack
 from edgefr.engine.pipeline import Pipeline
 from edgefr.tools.evaluate.pad_lists import Presentation, check_apart
 from edgefr.tools.evaluate.rates import Curve, wilson
@@ -50,7 +51,7 @@ class Scores:
 def analyses(pipeline: Pipeline, items: Sequence[Presentation]) -> Iterator[tuple[Presentation, Analysis]]:
     for item in tqdm(items, "scoring", leave=False, disable=None):
         for frame in item.frames():
-            yield item, pipeline.analyze(frame, search=True, embed=False)
+            yield item, analyze_for_attack(pipeline, frame, search=True)
 
 
 def score_presentations(pipeline: Pipeline, items: Sequence[Presentation]) -> Scores:
@@ -135,4 +136,4 @@ def evaluate_pad(pipeline: Pipeline, test: Sequence[Presentation], dev: Sequence
             f"the PAD of the pack {pipeline.pack.name} has no threshold: name a development list with --dev"
         )
     source = "the development list" if dev else "the model"
-    return PadReport(threshold, source, *pipeline.labels, score_presentations(pipeline, test))
+    return PadReport(threshold, source, **pipeline.origin, frames=score_presentations(pipeline, test))

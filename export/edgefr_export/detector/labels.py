@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from edgefr import _native
 from edgefr.backends.base import Backend
-from edgefr.engine import views as detect
 from edgefr.engine.photo_search import photo_views
+from edgefr.engine.stages import FindFace, FrameBuffers
+from edgefr.media.frames import Frame
 from edgefr.media.images import load_image
 from edgefr.models.manifest import Model
-from edgefr.ops import scene as sampling
+from edgefr.ops.scene import set_picture, set_view
 
 # `points` are the box's centre and then the landmarks. A face that is not `sure` is neither taught nor background.
 FACE = np.dtype([("points", np.float32, (6, 2)), ("size", np.float32, 2), ("sure", bool)])
@@ -25,15 +25,14 @@ _SURE, _POSSIBLE = 0.8, 0.6
 def label(backend: Backend, teacher: Model, paths: Sequence[Path]) -> Iterator[np.ndarray]:
     """An array of `FACE` for each photo. `backend` is on the CPU."""
     teacher = Model(msgspec.structs.replace(teacher.manifest, threshold=_POSSIBLE), teacher.folders)
-    scene, chosen = (backend.device.buffer((), _native.layouts[name]) for name in ("scene", "face"))
-    detector = detect.Detector(backend, teacher, scene, chosen, next(photo_views(1, 1)).size)
+    buffers = FrameBuffers(backend.device)
+    detector = FindFace(backend, teacher, buffers, next(photo_views(1, 1)).size)
     for path in tqdm(paths, "finding faces", leave=False, disable=None):
-        photo = load_image(path)
-        height, width = photo.shape[:2]
-        sampling.place(backend.device, scene, photo)
-        next(photo_views(width, height)).write(scene.host)
+        photo = Frame(load_image(path))
+        set_picture(backend.device, buffers.scene, photo)
+        set_view(buffers.scene, next(photo_views(photo.width, photo.height)))
         detector.enqueue()
-        found = detector.choose.faces.host[: max(0, int(chosen.host["count"]))]
+        found = detector.choose.faces.host[: max(0, int(buffers.face.host["count"]))]
         faces = np.empty(len(found), FACE)
         faces["size"], faces["sure"] = found["box"][:, 2:], found["score"] >= _SURE
         faces["points"][:, 0] = found["box"][:, :2] + faces["size"] / 2

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.scores import attack_scores
 from edgefr.engine.stages import cut_out
 from edgefr.models.manifest import Input
-from edgefr.pad import attack_scores
 from edgefr.tools.evaluate.rates import Curve
 from edgefr_export import augment
 from edgefr_export.loop import Batch

@@ -1,4 +1,4 @@
-// chain: a network that is one row of convolutions, each with a PReLU, on an x86 CPU. SFace is one.
+// conv_stack: a network that is one row of convolutions, each with a PReLU, on an x86 CPU. SFace is one.
 //
 // ONNX Runtime cannot fuse a PReLU, and shares a layer out by channels, so every activation crosses between cores.
 // Here the PReLU is applied in registers, and each thread keeps to its own rows of the picture.
@@ -19,7 +19,7 @@ struct Layer {
     int target;  // in the scratch memory
 };
 
-struct Chain {
+struct ConvStack {
     const Layer* layers;
     int count;
     const float* values;  // the weights; zeros come first, to stand for the padding
@@ -27,8 +27,8 @@ struct Chain {
     float* scratch;
     int parts;   // into which each layer is cut: one for each thread
     int* state;  // [count][parts + 1], zero at the start: which parts are taken, and how many are done
-    int member;  // this thread's own part
-    int lanes;   // of the vectors to use: 8 or 16, and at most `chain_lanes()`
+    int thread;  // this thread's own part
+    int lanes;   // of the vectors to use: 8 or 16, and at most `conv_stack_lanes()`
 };
 
 }  // namespace edgefr
@@ -124,39 +124,39 @@ template <int Lanes, int Pixels> struct Convolution {
     }
 };
 
-template <int Lanes, int Pixels> void run_part(const Chain& chain, int index, int part) {
-    const Layer& layer = chain.layers[index];
-    const float* in = index ? chain.scratch + chain.layers[index - 1].target : chain.input;
+template <int Lanes, int Pixels> void run_part(const ConvStack& stack, int index, int part) {
+    const Layer& layer = stack.layers[index];
+    const float* in = index ? stack.scratch + stack.layers[index - 1].target : stack.input;
     const int pixel_step = index ? layer.inputs : 1, channel_step = index ? 1 : layer.in_side * layer.in_side;
-    float* out = chain.scratch + layer.target;
-    Convolution<Lanes, Pixels>{layer, chain.values, in, out, pixel_step, channel_step}.run(part, chain.parts);
+    float* out = stack.scratch + layer.target;
+    Convolution<Lanes, Pixels>{layer, stack.values, in, out, pixel_step, channel_step}.run(part, stack.parts);
 }
 
-[[gnu::target("avx512f"), gnu::flatten]] inline void run_part_16(const Chain& chain, int index, int part) {
-    chain.layers[index].out_side > 1 ? run_part<16, 7>(chain, index, part) : run_part<16, 1>(chain, index, part);
+[[gnu::target("avx512f"), gnu::flatten]] inline void run_part_16(const ConvStack& stack, int index, int part) {
+    stack.layers[index].out_side > 1 ? run_part<16, 7>(stack, index, part) : run_part<16, 1>(stack, index, part);
 }
 
-[[gnu::target("avx2,fma"), gnu::flatten]] inline void run_part_8(const Chain& chain, int index, int part) {
-    chain.layers[index].out_side > 1 ? run_part<8, 6>(chain, index, part) : run_part<8, 1>(chain, index, part);
+[[gnu::target("avx2,fma"), gnu::flatten]] inline void run_part_8(const ConvStack& stack, int index, int part) {
+    stack.layers[index].out_side > 1 ? run_part<8, 6>(stack, index, part) : run_part<8, 1>(stack, index, part);
 }
 
-inline int chain_lanes() {
+inline int conv_stack_lanes() {
     if (__builtin_cpu_supports("avx512f")) return 16;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 8 : 0;
 }
 
 // Any number of threads may call this, at any time. Each takes its own part of a layer, and then any that is still
 // free, so none waits for a thread that has not come. The result does not depend on who did what.
-inline void run_chain(const Chain& chain) {
-    for (int index = 0; index < chain.count; ++index) {
-        int *taken = chain.state + index * (chain.parts + 1), *done = taken + chain.parts;
-        for (int turn = 0; turn < chain.parts; ++turn) {
-            const int part = (chain.member + turn) % chain.parts;
+inline void run_conv_stack(const ConvStack& stack) {
+    for (int index = 0; index < stack.count; ++index) {
+        int *taken = stack.state + index * (stack.parts + 1), *done = taken + stack.parts;
+        for (int turn = 0; turn < stack.parts; ++turn) {
+            const int part = (stack.thread + turn) % stack.parts;
             if (__atomic_exchange_n(taken + part, 1, __ATOMIC_RELAXED)) continue;
-            (chain.lanes == 16 ? run_part_16 : run_part_8)(chain, index, part);
+            (stack.lanes == 16 ? run_part_16 : run_part_8)(stack, index, part);
             __atomic_add_fetch(done, 1, __ATOMIC_RELEASE);
         }
-        for (int spins = 0; __atomic_load_n(done, __ATOMIC_ACQUIRE) < chain.parts; spins += spins < 2000)
+        for (int spins = 0; __atomic_load_n(done, __ATOMIC_ACQUIRE) < stack.parts; spins += spins < 2000)
             spins < 2000 ? __builtin_ia32_pause() : std::this_thread::yield();
     }
 }
@@ -164,7 +164,7 @@ inline void run_chain(const Chain& chain) {
 }  // namespace edgefr
 #else
 namespace edgefr {
-inline int chain_lanes() { return 0; }
-inline void run_chain(const Chain&) {}
+inline int conv_stack_lanes() { return 0; }
+inline void run_conv_stack(const ConvStack&) {}
 }  // namespace edgefr
 #endif

@@ -1,0 +1,1 @@
+"""What every other part builds on: errors, results, references, settings and files."""

@@ -1,0 +1,3 @@
+"""The release's number, which pyproject.toml reads from here."""
+
+__version__ = "0.3.0"

@@ -1,0 +1,63 @@
+"""Keeps what the frames have shown of one traveller, and gives the rules their plain scores."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgefr.core.results import Analysis
+from edgefr.decide.rules import Evidence, FrameScores, Moment
+from edgefr.engine.attack_check import check_attack, has_more_to_check
+from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.scores import similarity, unit
+from edgefr.models.pack import Pack
+
+
+class KeptFrame(NamedTuple):
+    analysis: Analysis
+    scene: np.ndarray | None  # the whole frame, reduced, if evidence is kept
+
+
+class Traveller:
+    def __init__(self, reference: np.ndarray, evidence: Evidence) -> None:
+        """`reference` is the embedding that the traveller should match."""
+        self.evidence, self._reference = evidence, reference
+        self._kept: dict[Moment, KeptFrame] = {}  # the frames that `evidence` holds the scores of
+        self._embeddings: np.ndarray | None = None  # summed over the usable frames
+        self._checked = 0  # how many of the usable frames have had the whole attack check
+
+    def add(self, moment: Moment, frame: KeptFrame) -> None:
+        """Takes a frame that shows a face of good quality."""
+        analysis, earlier, crowded = frame.analysis, self._embeddings, self.evidence.crowded
+        assert analysis.embedding is not None and analysis.attack_score is not None and analysis.quality is not None
+        scores = FrameScores(
+            moment,
+            match=float(similarity(self._reference, analysis.embedding)),
+            attack=analysis.attack_score,
+            continuity=1 if earlier is None else float(similarity(unit(earlier), analysis.embedding)),
+            crowded=analysis.quality.crowded,
+        )
+        if scores.crowded and len(crowded) == crowded.maxlen:
+            del self._kept[crowded[0].moment]
+        self._kept[moment] = frame
+        if self.evidence.add(scores):
+            self._embeddings = analysis.embedding if earlier is None else earlier + analysis.embedding
+
+    def needs_check(self, pack: Pack) -> bool:
+        return self._checked < len(self.evidence.usable) and has_more_to_check(pack)
+
+    def check(self, pipeline: Pipeline) -> None:
+        """Gives the whole attack check to each usable frame that has not had it."""
+        moments = [scores.moment for scores in self.evidence.usable[self._checked :]]
+        checked = check_attack(pipeline, [self._kept[moment].analysis for moment in moments])
+        for moment, analysis in zip(moments, checked, strict=True):
+            assert analysis.attack_score is not None
+            self._kept[moment] = self._kept[moment]._replace(analysis=analysis)
+            self.evidence.revise(self._checked, analysis.attack_score)
+            self._checked += 1
+
+    def typical_frame(self) -> KeptFrame | None:
+        """The one to explain, and to keep as evidence."""
+        scores = self.evidence.typical()
+        return None if scores is None else self._kept[scores.moment]

@@ -1,0 +1,53 @@
+"""A plan says which stages run, and in what order. It is captured once, on a GPU as one graph, and then replayed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from edgefr.backends.base import Backend
+from edgefr.core.recent import Recent
+from edgefr.core.results import Timings, stopwatch
+from edgefr.engine.stages import FindFace, FrameBuffers, Stage
+from edgefr.ops.device import Device, Work
+
+_KEPT = 16  # photos use up to 8 plans, and each shape of frame one or two
+
+
+@dataclass(frozen=True)
+class Plan:
+    find_face: FindFace | None = None  # without it, the face is given
+    then: tuple[Stage, ...] = ()  # one after another, if there is a face
+    side_by_side: tuple[Stage, ...] = ()  # after those
+
+
+class PlanRunner:
+    def __init__(self, backend: Backend, buffers: FrameBuffers) -> None:
+        self._backend, self._buffers = backend, buffers
+        self._captured: Recent[Work] = Recent(_KEPT)
+        self.timings: Timings = {}  # summed until it is cleared. On a GPU the stages are one graph, and have none
+
+    def run(self, plan: Plan) -> None:
+        """When it returns, the plan's results are on the host."""
+        # Not a method: a captured graph that held its owner would be freed only by the collector, at any moment.
+        steps = partial(_enqueue, plan, self._backend.device, self._buffers, self.timings)
+        self._captured.get(plan, partial(self._backend.capture, steps))()
+        self._backend.device.synchronize()
+
+
+def _enqueue(plan: Plan, device: Device, buffers: FrameBuffers, timings: Timings) -> None:
+    def run(stage: Stage) -> None:
+        with stopwatch(timings if device.runs_at_once else {}, stage.name):
+            stage.enqueue()
+
+    if plan.find_face is None:
+        device.upload(buffers.face)
+    else:
+        device.upload(buffers.scene)
+        run(plan.find_face)
+    # A device that only enqueues cannot know yet whether there is a face, so it always goes on.
+    if plan.side_by_side and (not device.runs_at_once or buffers.face.host["count"] > 0):
+        for stage in plan.then:
+            run(stage)
+        device.branches([partial(run, stage) for stage in plan.side_by_side])
+    device.download(buffers.results.whole if plan.side_by_side else buffers.face)

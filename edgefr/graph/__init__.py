@@ -1,0 +1,1 @@
+"""Rewrites of ONNX graphs, and their precision. `loading` gives the graph that a backend runs."""
