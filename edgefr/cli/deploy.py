@@ -106,31 +106,33 @@ def _machine_lines(machine: Mapping[str, object], versions: Mapping[str, str]) -
 
 def _check_line(check: Check) -> str:
     agreement = ", ".join(f"{name} {value:.1g}" for name, value in (check.difference or {}).items())
-    verdict = f"differs by: {agreement}" if agreement else "the reference"
-    result = f"{check.milliseconds:8.2f} ms  {verdict}" if check.milliseconds else ""
+    result = f"{check.milliseconds:8.2f} ms  differs by: {agreement}" if check.milliseconds else ""
     return f"{'ok' if check.passed else 'FAILED':6} {check.name:30} {result}"
 
 
 def doctor(args: Arguments) -> int:
-    """Report on this machine, and run each installed backend and kernel against the CPU. It downloads nothing."""
+    """Report on this machine, and hold each installed backend and kernel to a reference. It downloads nothing."""
     from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
     from edgefr.ops.cuda import Cuda
+    from edgefr.ops.device import Host
     from edgefr.tools.doctor import system
     from edgefr.tools.doctor.checks import check_backends, check_kernels
 
     named, pack = getattr(args, "backend", None), open_pack(args)
-    chosen, reference = choose(getattr(args, "device", "auto"), named), choose("cpu")
+    chosen = choose(getattr(args, "device", "auto"), named)
     machine, versions, (models, model_lines) = system.describe(), system.versions(), model_rows(pack.models, pack)
     problems, notes = system.clashes(versions), []
     everything = [(place, name) for place in ("cpu", "cuda") for name in BACKENDS[place] if name != "torch-compiled"]
     installed = [chosen] if named else [item for item in everything if not backend_problem(*item)]
-    checks = list(check_kernels(None if gpu_problem() else Cuda))
+    checks = [*check_kernels("cpu", Host), *(() if gpu_problem() else check_kernels("cuda", Cuda))]
     if all(row["path"] for row in models):
         progress("running each backend")
-        checks += check_backends(pack, list(dict.fromkeys([reference, *installed])))
+        checks += check_backends(pack, [item for item in installed if item != ("cpu", "numpy")])
     else:
         notes.append("no backend was run, because models are missing: run `edgefr models pull`, or name --models")
-    problems += [f"{check.name}: {check.error or 'it disagrees with the CPU'}" for check in checks if not check.passed]
+    problems += [
+        f"{check.name}: {check.error or 'it disagrees with its reference'}" for check in checks if not check.passed
+    ]
 
     lines = [*_machine_lines(machine, versions), "", *model_lines, "", *map(_check_line, checks)]
     data = {

@@ -15,7 +15,6 @@ from packaging.requirements import Requirement
 import edgefr
 import toys
 from edgefr.backends import choose
-from edgefr.backends.numpy_backend import NumpyRunner
 from edgefr.backends.ort_gpu import BoundRunner, cuda_session
 from edgefr.backends.trt_engines import Engines, pack_profiles, profile_for
 from edgefr.core.bands import Bands
@@ -26,7 +25,9 @@ from edgefr.models.pack import load_pack
 from edgefr.models.store import read_model
 from edgefr.ops.device import Host
 from edgefr.tools.doctor import system
+from edgefr.tools.doctor.checks import check_kernels
 from engines import assert_engines_build
+from faults import FaultyBackend
 from toys import node
 
 
@@ -188,19 +189,32 @@ def test_auto_takes_the_first_installed_backend_and_hints_at_an_idle_gpu(monkeyp
     assert ("`tensorrt` or `torch` extra" in caplog.text) == (not installed)
 
 
-def test_doctor_fails_on_a_backend_that_disagrees(cli, toy_pack, monkeypatch):
+def test_doctor_fails_on_the_first_backend_if_it_is_wrong(cli, toy_pack, monkeypatch):
     monkeypatch.setattr("edgefr.engine.self_check.sample_frame", toys.frame)
-    status, out, _ = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "numpy", "--json")
-    assert (status, out["problems"], out["checks"][-1]["name"]) == (0, [], "backend numpy (cpu)")
-    enqueue = NumpyRunner.enqueue
+    words, name = ["doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "auto"], choose.choose("cpu")[1]
+    status, out, _ = cli(*words, "--json")
+    assert (status, out["problems"], out["checks"][-1]["name"]) == (0, [], f"backend {name} (cpu)")
 
-    def flipped(runner, stream):
-        enqueue(runner, stream)
-        runner._target *= -1 if runner._model.manifest.role == "embedder" else 1
+    def with_a_wrong_embedder(place, name):
+        backend = FaultyBackend(choose.open_backend(place, name))
+        if name != "numpy":
+            backend.fault = lambda model, output: model.manifest.role == "embedder" and np.negative(output, out=output)
+        return backend
 
-    monkeypatch.setattr(NumpyRunner, "enqueue", flipped)
-    status, _, err = cli("doctor", "--pack", toy_pack, "--device", "cpu", "--backend", "numpy")
-    assert status == 2 and "numpy (cpu): it disagrees" in err
+    monkeypatch.setattr("edgefr.tools.doctor.checks.open_backend", with_a_wrong_embedder)
+    status, _, err = cli(*words)
+    assert status == 2 and f"{name} (cpu): it disagrees" in err
+
+
+@pytest.mark.parametrize("kernel", ["letterbox", "choose_face", "white_balance", "crop"])
+def test_doctor_fails_on_a_cpu_kernel_whose_result_is_finite_but_wrong(kernel):
+    class Skipping(Host):
+        def launch(self, operation, parameters):
+            if operation != kernel:
+                super().launch(operation, parameters)
+
+    assert all(check.passed for check in check_kernels("cpu", Host))
+    assert not {check.name: check.passed for check in check_kernels("cpu", Skipping)}[f"kernel {kernel} (cpu)"]
 
 
 def test_doctor_downloads_nothing(cli, monkeypatch):

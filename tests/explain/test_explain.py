@@ -6,8 +6,8 @@ from PIL import Image
 import edgefr
 import toys
 from edgefr.explain.windows import windows
+from edgefr.tools.doctor.references import masked_images
 from edgefr.tools.evaluate.profiles import low_resolution
-from references import masked_images
 from toys import frame
 
 

@@ -19,12 +19,9 @@ from edgefr.ops.letterbox import letterbox
 from edgefr.ops.scene import SCENE, View, read_face, set_picture, set_view
 from edgefr.ops.white_balance import white_balance
 from edgefr.tools.demo import HOLDER
-from references import grey_levels, similarity_transform
+from edgefr.tools.doctor.references import TEMPLATE, grey_levels, similarity_transform
 
 PICTURE = load_image(HOLDER)
-TEMPLATE = np.array(
-    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
-)
 
 
 @pytest.fixture(params=[Host, pytest.param(Cuda, marks=pytest.mark.gpu)])

@@ -14,7 +14,7 @@ from edgefr.ops.cuda import Cuda
 from edgefr.ops.device import Host
 from edgefr.ops.mask_bands import FilterBank
 from edgefr.tools.demo import HOLDER, STRANGER
-from references import grey_levels, masked_images
+from edgefr.tools.doctor.references import grey_levels, masked_images
 
 
 def faces(size):

@@ -11,11 +11,11 @@ from edgefr import InputError
 from edgefr.core.bands import Bands
 from edgefr.engine.pipeline import Pipeline
 from edgefr.media.images import load_image
+from edgefr.tools.doctor.references import masked_images
 from edgefr.tools.evaluate.faithfulness import _band_scores
 from edgefr.tools.evaluate.morphs import morph
 from edgefr.tools.evaluate.pair_lists import read_pairs
 from edgefr.tools.evaluate.pairs import fold_accuracies
-from references import masked_images
 
 
 @pytest.fixture(scope="module")
