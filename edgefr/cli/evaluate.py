@@ -14,7 +14,7 @@ from edgefr.cli.common import (
     open_verifier,
     report,
 )
-from edgefr.cli.text import with_interval
+from edgefr.cli.text import group_lines, with_interval
 
 
 def add_commands(commands: Commands) -> None:
@@ -72,5 +72,11 @@ def eval_pad(args: Arguments) -> int:
     data = result.to_dict()
     frames, videos = _column(data), _column(data["by_video"])
     lines = [f"{'':20} {'by frame':30} by video", *(f"{name:20} {frames[name]:30} {videos[name]}" for name in frames)]
-    report(args, data, *lines, f"threshold {result.threshold:.4g}, from {result.threshold_from}")
+    report(
+        args,
+        data,
+        *lines,
+        *group_lines(data["groups"]),
+        f"threshold {result.threshold:.4g}, from {result.threshold_from}",
+    )
     return DONE

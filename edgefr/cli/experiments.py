@@ -17,7 +17,7 @@ from edgefr.cli.common import (
     progress,
     report,
 )
-from edgefr.cli.text import with_interval
+from edgefr.cli.text import group_lines, with_interval
 from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def pairs(args: Arguments) -> int:
     lines += [f"EER {data['eer']:.2%}", *(f"FNMR {fnmr:.2%} at FMR {fmr}" for fmr, fnmr in data["fnmr_at_fmr"].items())]
     for name, interval in data["intervals"].items():
         lines.append(f"{name.upper()} {with_interval(data[name], interval)} at the threshold, {data['threshold']:.3g}")
-    return _report(args, pipeline, data, *lines)
+    return _report(args, pipeline, data, *lines, *group_lines(data["groups"]))
 
 
 def _areas(run: dict[str, Any]) -> str:

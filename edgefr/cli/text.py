@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from edgefr.decide.decision import Decision
@@ -47,3 +47,13 @@ def decision_lines(decision: Decision) -> list[str]:
 
 def with_interval(value: float, interval: Sequence[float]) -> str:
     return f"{value:.2%} ({interval[0]:.2%} to {interval[1]:.2%})"
+
+
+def group_lines(groups: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """One line of error rates for each group of people."""
+
+    def rate(group: Mapping[str, Any], name: str) -> str:
+        value = "no data" if group[name] is None else with_interval(group[name], group["intervals"][name])
+        return f"{name.upper()} {value}"
+
+    return [f"group {name}: {', '.join(rate(group, key) for key in group['trials'])}" for name, group in groups.items()]

@@ -14,7 +14,7 @@ from edgefr.core.results import Analysis
 from edgefr.engine.attack_check import analyze_for_attack
 from edgefr.engine.pipeline import Pipeline
 from edgefr.tools.evaluate.pad_lists import Presentation, check_apart
-from edgefr.tools.evaluate.rates import Curve, wilson
+from edgefr.tools.evaluate.rates import Curve, rates_by_group, wilson
 
 FIXED_APCERS = (0.01, 0.05, 0.1)
 _RESAMPLES = 200
@@ -27,6 +27,7 @@ class Scores:
     values: np.ndarray  # NaN where no face was found
     species: np.ndarray  # empty for bona fide
     videos: np.ndarray  # numbered from 0
+    groups: Sequence[str] = ()  # of people, if the list names any
 
     @property
     def attack(self) -> np.ndarray:
@@ -45,7 +46,11 @@ class Scores:
         """The mean over a video's frames that have a face."""
         videos, first = np.unique(self.videos, return_index=True)
         sums, counts = (np.bincount(self.videos, w) for w in (np.nan_to_num(self.values), np.isfinite(self.values)))
-        return Scores(np.where(counts > 0, sums / np.maximum(counts, 1), np.nan), self.species[first], videos)
+        means, groups = (
+            np.where(counts > 0, sums / np.maximum(counts, 1), np.nan),
+            np.take(self.groups, first) if self.groups else (),
+        )
+        return Scores(means, self.species[first], videos, tuple(map(str, groups)))
 
 
 def analyses(pipeline: Pipeline, items: Sequence[Presentation]) -> Iterator[tuple[Presentation, Analysis]]:
@@ -57,11 +62,16 @@ def analyses(pipeline: Pipeline, items: Sequence[Presentation]) -> Iterator[tupl
 def score_presentations(pipeline: Pipeline, items: Sequence[Presentation]) -> Scores:
     numbers: dict[tuple[str, str, str], int] = {}
     rows = [
-        (frame.attack_score, item.species, numbers.setdefault((item.video, item.species, item.subject), len(numbers)))
+        (
+            frame.attack_score,
+            item.species,
+            numbers.setdefault((item.video, item.species, item.subject), len(numbers)),
+            item.group,
+        )
         for item, frame in analyses(pipeline, items)
     ]
-    values, species, videos = zip(*rows, strict=True)
-    return Scores(np.array(values, float), np.array(species, object), np.array(videos))
+    values, species, videos, groups = zip(*rows, strict=True)
+    return Scores(np.array(values, float), np.array(species, object), np.array(videos), groups)
 
 
 def _threshold_free(curve: Curve) -> dict[str, float]:
@@ -101,6 +111,7 @@ def error_rates(scores: Scores, threshold: float) -> dict[str, Any]:
             name: {"apcer": float(value[0]), "interval": value[1:].tolist()} for name, value in species.items()
         },
         "intervals": {name: value[1:].tolist() for name, value in rates.items()} | _resampled(scores),
+        "groups": rates_by_group(scores.groups, wrong, {"apcer": attack, "bpcer": ~attack}, scores.videos),
         "bonafide": int((~attack).sum()),
         "attacks": int(attack.sum()),
         "no_face": {"bonafide": int(missing[~attack].sum()), "attacks": int(missing[attack].sum())},

@@ -33,6 +33,7 @@ _COLUMNS = {
     "species": ("attack_type", "pai"),
     "subject": ("subject_id", "person"),
     "video": ("video_id",),
+    "group": (),
 }
 
 
@@ -44,6 +45,7 @@ class Presentation:
     subject: str  # may be empty
     video: str
     where: str  # for messages
+    group: str = ""  # of people, whose rates are given apart
 
     def frames(self) -> list[np.ndarray]:
         try:
@@ -105,7 +107,8 @@ def _from_row(row: Row, folder: Path) -> Presentation:
         raise InputError(f"{row.where}: expected the label bonafide or attack, got {row.cells['label']!r}")
     path = row.file("image_path", (folder, Path()))
     species = (row.cells["species"].casefold() or "attack") if attack else ""
-    return Presentation(path, attack, species, row.cells["subject"], row.cells["video"] or video_of(path), row.where)
+    video = row.cells["video"] or video_of(path)
+    return Presentation(path, attack, species, row.cells["subject"], video, row.where, row.cells["group"])
 
 
 def _from_folder(path: Path, root: Path) -> Presentation:
@@ -149,5 +152,5 @@ def write_presentations(path: Path, items: Sequence[Presentation]) -> None:
         file = item.path.absolute()
         name = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else str(file)
         video = "" if item.video == video_of(item.path) else item.video
-        rows.append([name, "attack" if item.attack else "bonafide", item.species, item.subject, video])
+        rows.append([name, "attack" if item.attack else "bonafide", item.species, item.subject, video, item.group])
     write_table(path, list(_COLUMNS), rows)

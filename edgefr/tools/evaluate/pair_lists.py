@@ -22,6 +22,7 @@ _COLUMNS = {
     "second": ("b", "image_b", "path_b", "image2", "img2", "path2", "file2", "probe", "right"),
     "same": ("label", "is_same", "genuine", "match", "kind"),
     "fold": (),
+    "group": (),
 }
 
 
@@ -31,6 +32,7 @@ class Pair:
     second: Path
     same: bool
     fold: str
+    group: str = ""  # of people, whose rates are given apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +59,7 @@ def read_pairs(source: PathLike, images: PathLike | None, labels: Mapping[str, b
             raise InputError(f"{row.where}: expected a fold in every row or in none")
         # With no folds given, each class is dealt out in turn, so that a sorted list gives balanced ones.
         fold = row.cells["fold"] or str(counts[same] % FOLDS)
-        pairs.append(Pair(row.file("first", folders), row.file("second", folders), same, fold))
+        pairs.append(Pair(row.file("first", folders), row.file("second", folders), same, fold, row.cells["group"]))
         counts[same] += 1
     return pairs
 

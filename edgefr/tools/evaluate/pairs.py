@@ -13,7 +13,7 @@ from edgefr.engine.quality import reference_problems
 from edgefr.engine.scores import similarity
 from edgefr.tools.evaluate.embeddings import embedded_faces
 from edgefr.tools.evaluate.pair_lists import Pair
-from edgefr.tools.evaluate.rates import Curve, wilson
+from edgefr.tools.evaluate.rates import Curve, rates_by_group, wilson
 
 _NO_FACE = -2.0  # under every cosine: such a pair matches at no threshold
 
@@ -40,7 +40,7 @@ def evaluate_pairs(pipeline: Pipeline, pairs: Sequence[Pair], fmrs: Sequence[flo
     found, refused = {}, {}  # a poor photo is scored like any other, and listed if a gate would refuse it
     for path, face, crop, embedding in embedded_faces(pipeline, paths):
         found[path] = embedding
-        if problems := reference_problems(crop, embedding, pipeline.pack, face.box[2]):
+        if problems := reference_problems(crop, embedding, pipeline.pack, face.box[2], pipeline.settings.quality):
             refused[path] = problems
     scores = np.array(
         [
@@ -55,6 +55,11 @@ def evaluate_pairs(pipeline: Pipeline, pairs: Sequence[Pair], fmrs: Sequence[flo
         fold_accuracies(scores, same, np.array([pair.fold for pair in pairs])),
     )
     rates = {} if threshold is None else {"fmr": impostor >= threshold, "fnmr": genuine < threshold}
+    groups = {}
+    if threshold is not None:
+        groups = rates_by_group(
+            [pair.group for pair in pairs], (counted >= threshold) != same, {"fmr": ~same, "fnmr": same}
+        )
     floor = float((genuine == _NO_FACE).mean())
     return {
         "accuracy": float(np.mean(accuracies)) if accuracies else None,
@@ -65,6 +70,7 @@ def evaluate_pairs(pipeline: Pipeline, pairs: Sequence[Pair], fmrs: Sequence[flo
         **{name: float(rates[name].mean()) if rates else None for name in ("fmr", "fnmr")},
         "intervals": {name: wilson(float(wrong.mean()), len(wrong)) for name, wrong in rates.items()},
         "fnmr_at_fmr": {f"{rate:g}": max(floor, curve.at_alarms(rate)[1]) for rate in fmrs},
+        "groups": groups,
         "genuine": len(genuine),
         "impostor": len(impostor),
         "no_face": {"images": [str(path) for path in paths if path not in found], "pairs": int(np.isnan(scores).sum())},

@@ -6,7 +6,9 @@ For PAD the positives are attacks, and for verification they are genuine pairs.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,3 +75,25 @@ def trials_needed(target: float) -> int:
 def allowed_rate(target: float, trials: float) -> float:
     """The highest observed rate whose interval ends at `target`."""
     return max(0.0, target - _Z * math.sqrt(target * (1 - target) / trials))
+
+
+def rates_by_group(
+    groups: Sequence[str], wrong: np.ndarray, classes: Mapping[str, np.ndarray], trials: np.ndarray | None = None
+) -> dict[str, dict[str, Any]]:
+    """Each named group's error rates, with their 95% intervals. A rate for which a group has no rows is `None`.
+
+    `classes` says which rows each rate is over. Rows with the same number in `trials` count as one trial. Groups whose
+    names differ only in case are one, under the first spelling.
+    """
+    spellings: dict[str, str] = {}
+    names = np.array([spellings.setdefault(group.casefold(), group) for group in groups], object)
+    trials = np.arange(len(names)) if trials is None else trials
+    found: dict[str, dict[str, Any]] = {}
+    for group in sorted(filter(None, spellings.values())):
+        found[group] = {"intervals": {}, "trials": {}}
+        for rate, rows in classes.items():
+            chosen = rows & (names == group)
+            count = found[group]["trials"][rate] = len(np.unique(trials[chosen]))
+            value = found[group][rate] = float(wrong[chosen].mean()) if count else None
+            found[group]["intervals"][rate] = None if value is None else wilson(value, count)
+    return found
