@@ -11,9 +11,10 @@ from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
 
+import msgspec
 import numpy as np
 
-from edgefr.audit.log import AuditLog
+from edgefr.audit.log import AuditLog, Entry
 from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
@@ -21,8 +22,9 @@ from edgefr.core.errors import CameraError, InputError, NoFaceError, PoorPicture
 from edgefr.core.files import PathLike, read_file
 from edgefr.core.reference import MAGIC, Reference
 from edgefr.core.results import Analysis, Comparison, PadResult
-from edgefr.core.settings import MAX_DEADLINE, Settings, as_settings
+from edgefr.core.settings import DEFAULT_LANE, MAX_DEADLINE, Settings, as_settings
 from edgefr.decide.decision import Decision
+from edgefr.decide.lane import Lane
 from edgefr.decide.recorder import DecisionRecorder, log_explanation
 from edgefr.decide.transaction import Step, Transaction, TransactionOptions
 from edgefr.engine.attack_check import analyze_for_attack, check_attack
@@ -54,6 +56,10 @@ def _named(role: str, face: FaceLike) -> Iterator[None]:
         raise
 
 
+def _id_of(decision: Decision | str) -> str:
+    return decision.id if isinstance(decision, Decision) else decision
+
+
 class Verifier:
     """A pack of models on one backend. It is safe to share between threads."""
 
@@ -71,19 +77,24 @@ class Verifier:
         precision: str = "auto",
         log: PathLike | None = None,
         evidence_days: float | None = None,
+        retention_days: float | None = None,
         settings: Settings | PathLike | None = None,
     ) -> None:
         """With `log`, a folder, each decision is durable there before it is returned.
 
         With `evidence_days` too, pictures of flagged decisions are kept there for that long.
+        With `retention_days`, a decision's label, notes and pictures are erased at that age.
         `settings` is a `Settings`, or the path of a settings file.
         """
         if log is None and evidence_days is not None:
             raise InputError("evidence is kept in the audit log, and no log is named")
+        if log is None and retention_days is not None:
+            raise InputError("the retention period is the audit log's, and no log is named")
         self.settings = as_settings(settings)
-        rules = self.settings.decision
         loaded = load_pack(pack, detector=detector, embedder=embedder, pad=pad, models=models)
-        self.pack = loaded.with_thresholds(rules.match_threshold, rules.attack_threshold, rules.refer_margin)
+        own = Lane(DEFAULT_LANE, msgspec.structs.replace(self.settings, lanes=()), loaded)
+        self._lanes = {own.name: own} | {name: Lane(name, item, loaded) for name, item in self.settings.lanes}
+        self.pack = own.pack
         named = backend is None or isinstance(backend, str)
         self._backend: Backend = open_backend(device, backend, threads, precision) if named else backend  # type: ignore[arg-type,assignment]
         self._scheduler = Scheduler(self.pack, self._backend, self.settings)
@@ -92,9 +103,8 @@ class Verifier:
             pipeline.load_frame_networks()
             if not self._backend.device.runs_at_once:
                 check_against_cpu(pipeline, threads)
-        self.log = None if log is None else AuditLog(log, evidence_days)
+        self.log = None if log is None else AuditLog(log, evidence_days, retention_days=retention_days)
         self._explanations = ExplanationQueue(self._scheduler)
-        self._recorder = DecisionRecorder(self.pack, self.settings, self._explanations, self.log)
         if self.log is not None:
             self.on_explanation(partial(log_explanation, self.log))
 
@@ -108,15 +118,23 @@ class Verifier:
         """False from a fault of the backend until its next success."""
         return self._scheduler.healthy
 
+    def lane(self, name: str | None = None) -> Lane:
+        """The lane of the settings' `[lanes.NAME]`. With no name, the one that has their top level."""
+        try:
+            return self._lanes[DEFAULT_LANE if name is None else name]
+        except (KeyError, TypeError):
+            known = ", ".join(dict(self.settings.lanes) or self._lanes)
+            raise InputError(f"expected a lane of the settings ({known}), got {name!r}") from None
+
     def on_explanation(self, listener: Callable[[QueuedExplanation], None]) -> None:
         """`listener` will hear of each decision's explanation that is done, skipped or failed, on any thread."""
         self._explanations.listeners.append(listener)
 
-    def warm_up(self, sizes: Iterable[tuple[int, int]] = ()) -> None:
+    def warm_up(self, sizes: Iterable[tuple[int, int]] = (), lane: str | None = None) -> None:
         """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
         with self._scheduler.lend(Priority.FRAME) as pipeline:
             for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
-                pipeline.analyze(np.full((height, width, 3), 128, np.uint8))
+                pipeline.analyze(np.full((height, width, 3), 128, np.uint8), settings=self.lane(lane).settings)
             frame = pipeline.analyze(sample_frame())
             if frame.crop is None:
                 return
@@ -140,12 +158,19 @@ class Verifier:
         self.close()
 
     def enroll(
-        self, photo: FaceLike, *, keep_image: bool = True, aligned: bool = False, prepare: bool = False
+        self,
+        photo: FaceLike,
+        *,
+        keep_image: bool = True,
+        aligned: bool = False,
+        prepare: bool = False,
+        lane: str | None = None,
     ) -> Reference:
         """Refuses a face so poor that it could match a stranger's, with a `PoorPictureError` that names the cause.
 
         With `prepare`, the reference holds its own half of an explanation with the default bands, also when saved.
         Without `keep_image`, it holds that and no picture, so it explains only those bands.
+        A `lane` has its own limits.
         """
         subject, face_width = self._subject(photo, aligned)
         if isinstance(subject, Reference):
@@ -154,7 +179,7 @@ class Verifier:
             with self._scheduler.lend(Priority.REQUEST) as pipeline:
                 embedding = pipeline.embed([subject])[0, 0]
             reference = Reference(self.pack.embedder.manifest.sha256, len(subject), embedding, subject)
-        limits = self.settings.quality
+        limits = self.lane(lane).settings.quality
         if problems := reference_problems(reference.crop, reference.embedding, self.pack, face_width, limits):
             causes = " and ".join(REFERENCE_CAUSES[name] for name in problems)
             raise PoorPictureError(f"the face in {images.name_of(photo)} is {causes}: use a better photo", problems)
@@ -261,13 +286,19 @@ class Verifier:
         band: float = 8,
         norm: str = "l2",
         label: str = "",
+        lane: str | None = None,
+        where: int = 0,
     ) -> Transaction:
-        """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log."""
-        deadline = self.settings.decision.deadline if deadline is None else deadline
-        options = TransactionOptions(deadline, explain, Bands(band, norm), label)
+        """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log.
+
+        A `lane` has its own settings. `where` is for the explanation of a match, as in `explain`.
+        """
+        recorder = DecisionRecorder(self.lane(lane), self._explanations, self.log)
+        deadline = recorder.lane.settings.decision.deadline if deadline is None else deadline
+        options = TransactionOptions(deadline, explain, Bands(band, norm), label, where)
         with _named("reference", reference):
-            enrolled = self.enroll(reference)
-        return Transaction(self._scheduler, self._recorder, enrolled, options)
+            enrolled = self.enroll(reference, lane=lane)
+        return Transaction(self._scheduler, recorder, enrolled, options)
 
     def verify(
         self,
@@ -279,6 +310,8 @@ class Verifier:
         band: float = 8,
         norm: str = "l2",
         label: str = "",
+        lane: str | None = None,
+        where: int = 0,
         on_step: Callable[[Step], None] | None = None,
     ) -> Decision:
         """One whole transaction. `on_step` is called after each frame, with the traveller's prompt."""
@@ -287,8 +320,10 @@ class Verifier:
                 f"{images.name_of(source)} is a still image, and verify needs a camera, a video or a folder of frames: "
                 "use compare or pad"
             )
-        transaction = self.transaction(reference, deadline=deadline, explain=explain, band=band, norm=norm, label=label)
-        with transaction, closing(read_frames(source, self.settings.camera)) as frames:
+        transaction = self.transaction(
+            reference, deadline=deadline, explain=explain, band=band, norm=norm, label=label, lane=lane, where=where
+        )
+        with transaction, closing(read_frames(source, transaction.lane.settings.camera)) as frames:
             try:
                 for frame, timestamp in frames:
                     step = transaction.push(frame, timestamp)
@@ -299,6 +334,28 @@ class Verifier:
             except CameraError as error:
                 transaction.fail("camera_fault", str(error))
         return transaction.finish()
+
+    def review(
+        self, decision: Decision | str, outcome: str, *, officer: str, note: str, supersedes: int | None = None
+    ) -> Entry:
+        """Logs an officer's `accept` or `reject` of a decision or its id, and returns what `entry` then gives.
+
+        A second review needs `supersedes`, the `id` of the one in force, or it raises `ReviewConflictError`.
+        """
+        return self._own_log().add_override(_id_of(decision), outcome, officer, note, supersedes)
+
+    def entry(self, decision: Decision | str) -> Entry:
+        """What the log says of a decision now: its own fields, its `overrides` and its `final_outcome`."""
+        return self._own_log().known_entry(_id_of(decision))
+
+    def erase(self, decision: Decision | str) -> Entry:
+        """Erases a decision's label, notes and pictures from the log, whose chain still verifies."""
+        return self._own_log().erase(_id_of(decision))
+
+    def _own_log(self) -> AuditLog:
+        if self.log is None:
+            raise InputError("decisions are kept in the audit log, and this verifier has none: give it log=")
+        return self.log
 
     def _subject(self, face: FaceLike, aligned: bool) -> tuple[Subject, float]:
         """A reference or an aligned crop, and the face's width in its photo: infinite where there is no photo."""

@@ -26,12 +26,19 @@ _PAGE = 50
 
 
 class AuditLog:
-    def __init__(self, folder: PathLike, evidence_days: float | None = None, create: bool = True) -> None:
+    def __init__(
+        self,
+        folder: PathLike,
+        evidence_days: float | None = None,
+        create: bool = True,
+        retention_days: float | None = None,
+    ) -> None:
         """With `evidence_days`, pictures of flagged decisions are kept for that long."""
         if evidence_days is not None and not 0 < evidence_days <= MAX_DAYS:
             raise InputError(f"expected to keep evidence for over 0 and up to {MAX_DAYS} days, got {evidence_days!r}")
         self.evidence_days, self.chain = evidence_days, HashChain(Path(folder).expanduser(), create)
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence")
+        self.retention_days = retention_days
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
         self._expiry_due = 0.0
         self.maintain()

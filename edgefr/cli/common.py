@@ -82,6 +82,8 @@ def add_log_options(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("--log", metavar="DIR", help=text)
     kept = "also keep pictures of flagged decisions in the log, for this long; default: none are kept"
     parser.add_argument("--evidence-days", metavar="DAYS", type=float, help=kept)
+    erased = "erase the labels, notes and pictures of decisions at this age; default: never"
+    parser.add_argument("--retention-days", metavar="DAYS", type=float, help=erased)
 
 
 def given(args: Arguments, *names: str) -> dict[str, Any]:
@@ -104,9 +106,8 @@ def open_verifier(args: Arguments) -> Verifier:
     from edgefr.verifier import Verifier
 
     models = given(args, "pack", "detector", "pad", "embedder", "models")
-    return Verifier(
-        **models, **given(args, "device", "backend", "threads", "precision", "log", "evidence_days", "settings")
-    )
+    log = given(args, "log", "evidence_days", "retention_days")
+    return Verifier(**models, **log, **given(args, "device", "backend", "threads", "precision", "settings"))
 
 
 def check_plots(*paths: str | None, inputs: Sequence[str] = ()) -> None:

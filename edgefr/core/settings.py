@@ -1,6 +1,7 @@
 """Everything that a site may set, as one frozen value. `edgefr settings` prints it, with the comments given here."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -18,6 +19,8 @@ else:
     import tomli as tomllib
 
 MAX_DEADLINE = 600.0
+MAX_LANES = 16
+DEFAULT_LANE = "default"  # the name of the lane that has the settings' top level
 PixelFormat = Literal["bgr", "rgb", "bgrx", "rgbx", "nv12", "i420", "yuyv"]
 Rotation = Literal[0, 90, 180, 270]
 
@@ -120,21 +123,56 @@ class DecisionSettings(Section, frozen=True, kw_only=True):
     refer_margin: Annotated[Share | None, about("a match this close under its threshold is referred", 0.05)] = None
 
 
+class PageSettings(Section, frozen=True, kw_only=True):
+    """The traveller's page of the service."""
+
+    language: Annotated[str, about("en, de, es or fr, or a JSON file of your own words")] = "en"
+    logo: Annotated[str | None, about("a PNG, JPEG or SVG file", "logo.svg")] = None
+    colour: Annotated[Annotated[str, Meta(pattern="^#[0-9a-fA-F]{6}$")], about("of the background")] = "#1d2f47"
+
+
 class Settings(Section, frozen=True, kw_only=True):
-    """A site's settings. Each section may be given as a dictionary: `Settings(zone={"min_face": 0.1})`."""
+    """A site's settings. Each section may be given as a dictionary: `Settings(zone={"min_face": 0.1})`.
+
+    `lanes` is given as what each lane changes, `{"north": {"zone": {"min_face": 0.3}}}`. It is held as pairs of a
+    name and that lane's whole settings.
+    """
 
     camera: CameraSettings = CameraSettings()
     zone: ZoneSettings = ZoneSettings()
     quality: QualitySettings = QualitySettings()
     decision: DecisionSettings = DecisionSettings()
+    page: PageSettings = PageSettings()
+    lanes: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
-        for section in msgspec.structs.fields(self):
-            checked = _checked(section.name, getattr(self, section.name), section.type)
-            msgspec.structs.force_setattr(self, section.name, checked)
+        for name, kind in _sections().items():
+            msgspec.structs.force_setattr(self, name, _checked(name, getattr(self, name), kind))
         rules = self.decision
         if not rules.passing_frames <= rules.earliest_accept <= rules.earliest_flag:
             raise InputError("decision: expected passing_frames, earliest_accept and earliest_flag in rising order")
+        if not isinstance(self.lanes, Mapping | tuple) or len(self.lanes) > MAX_LANES:
+            raise InputError(f"lanes: expected up to {MAX_LANES} sections, such as [lanes.north]")
+        lanes = tuple((name, self._for_lane(name, changes)) for name, changes in dict(self.lanes).items())
+        msgspec.structs.force_setattr(self, "lanes", lanes)
+
+    def _for_lane(self, name: str, changes: object) -> "Settings":
+        """These settings, with each one that the lane names in place of their own."""
+        if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
+            raise InputError(f"lanes: expected a name of up to 40 ASCII letters, digits, - and _, got {name!r}")
+        if isinstance(changes, Settings):
+            return msgspec.structs.replace(changes, lanes=())
+        if not isinstance(changes, Mapping):
+            raise InputError(f"lanes.{name}: expected sections, such as [lanes.{name}.camera]")
+        sections: dict[str, Any] = {key: msgspec.structs.asdict(getattr(self, key)) for key in _sections()}
+        for key, values in changes.items():
+            if key not in sections:
+                raise InputError(f"lanes.{name}.{key} is none of the sections {', '.join(sections)}")
+            sections[key] = {**sections[key], **values} if isinstance(values, Mapping) else values
+        try:
+            return Settings(**sections)
+        except InputError as error:
+            raise InputError(f"lanes.{name}.{error}") from None
 
     @classmethod
     def load(cls, path: PathLike) -> "Settings":
@@ -152,15 +190,31 @@ class Settings(Section, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for the log, without any credentials in the camera's address."""
-        data = json.loads(msgspec.json.encode(self))
+        data = json.loads(msgspec.json.encode({name: getattr(self, name) for name in _sections()}))
         if isinstance(self.camera.source, str):
             data["camera"]["source"] = source_name(self.camera.source)
-        return data
+        return data | ({"lanes": {name: lane.to_dict() for name, lane in self.lanes}} if self.lanes else {})
 
     def to_toml(self) -> str:
         """A settings file, with a comment on each setting and no credentials."""
-        sections = [(name, type(getattr(self, name)), values) for name, values in self.to_dict().items()]
-        return "\n\n".join("\n".join(_section_lines(*section)) for section in sections)
+        data = self.to_dict()
+        parts = ["\n".join(_section_lines(name, kind, data[name])) for name, kind in _sections().items()]
+        lines = [
+            "# For the service: any of the above, for one lane.",
+            "# [lanes.north]",
+            f"{'# camera.source = 1':32}  # for example",
+        ]
+        for lane, sections in data.get("lanes", {}).items():
+            lines.append(f"[lanes.{lane}]")
+            for name, values in sections.items():
+                changed = (key for key, value in values.items() if value != data[name][key] and value is not None)
+                lines += [f"{name}.{key} = {json.dumps(values[key])}" for key in changed]
+        return "\n\n".join([*parts, "\n".join(lines)])
+
+
+def _sections() -> dict[str, type[Section]]:
+    """Each section's class, by its name in a file."""
+    return {name: kind for name, kind in Settings.__annotations__.items() if name != "lanes"}
 
 
 def as_settings(given: Settings | PathLike | None) -> Settings:

@@ -6,8 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgefr.core.results import Outcome, Result, Timings
+from edgefr.core.settings import DEFAULT_LANE
 from edgefr.explain.influence import Explanation
 from edgefr.explain.queue import QueuedExplanation, Status
+
+
+@dataclass(frozen=True)
+class Person(Result):
+    """One of the two people of a transaction in which the person changed."""
+
+    match_score: float  # against the reference
+    frames: int
+    picture: str  # the name of their face among the evidence: `presented` or `other`
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,8 @@ class Decision(Result):
     fmr: float | None = None  # the false match rate at `match_score`, for a pack from `edgefr calibrate`
     fmr_is_bound: bool = False  # the score is past all of the calibration's impostors, so `fmr` is an upper bound
     label: str = ""  # the caller's own text
+    lane: str = DEFAULT_LANE
+    people: tuple[Person, ...] = ()  # after a change of person: the first, and then the second
     id: str = field(default="", compare=False)
     timings: Timings = field(default_factory=dict, compare=False)  # summed over the frames
     queued: QueuedExplanation | None = field(default=None, repr=False, compare=False)

@@ -19,14 +19,15 @@ from edgefr.core.errors import DeviceError, InputError, ModelError
 from edgefr.core.reference import Reference
 from edgefr.core.results import Analysis, Face, Outcome, Prompt, Result, Timings, stopwatch
 from edgefr.core.settings import MAX_DEADLINE
+from edgefr.decide.case import Case
 from edgefr.decide.decision import Decision
 from edgefr.decide.recorder import DecisionRecorder
 from edgefr.decide.rules import Evidence, Moment, Thresholds, Verdict
 from edgefr.decide.traveller import KeptFrame, Traveller
 from edgefr.engine.quality import prompt_for
 from edgefr.engine.scheduler import Priority, Scheduler
-from edgefr.explain.masking import check_explainable, explain_attack, explain_match
-from edgefr.explain.queue import Explainer
+from edgefr.explain.masking import check_explainable
+from edgefr.explain.regions import MAX_BANDS
 from edgefr.media.frames import Frame, FrameLike, as_camera_frame
 from edgefr.media.monitor import StreamMonitor
 
@@ -35,6 +36,7 @@ MAX_LABEL = 200
 MAX_TIMESTAMP = 1e12  # either side of 0: far past Unix time, and a difference of two still resolves a millisecond
 EXPLAIN = ("flagged", "always", "never")
 _SCENE_SIDE = 480  # of a frame that is kept as evidence, at most
+_UNSEEN_SECONDS = 1.5  # with no face in good light for this long, the traveller is taken to stand too far away
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,11 @@ class TransactionOptions:
     explain: str
     bands: Bands
     label: str
+    where: int = 0  # for how many bands the explanation maps where they matter
 
     def __post_init__(self) -> None:
+        if not isinstance(self.where, int) or not 0 <= self.where <= MAX_BANDS:
+            raise InputError(f"expected where to be from 0 to {MAX_BANDS} bands, got {self.where!r}")
         if not isinstance(self.deadline, float | numbers.Real) or not 0 < self.deadline <= MAX_DEADLINE:
             raise InputError(f"expected a deadline over 0 and up to {MAX_DEADLINE:g} seconds, got {self.deadline!r}")
         if self.explain not in EXPLAIN:
@@ -76,13 +81,15 @@ class Transaction:
     def __init__(
         self, scheduler: Scheduler, recorder: DecisionRecorder, reference: Reference, options: TransactionOptions
     ) -> None:
-        pack, rules = scheduler.pack, scheduler.settings.decision
+        self.lane = recorder.lane
+        pack, rules = self.lane.pack, self.lane.settings.decision
         if pack.match_threshold is None or pack.attack_threshold is None:
             slot = "embedder" if pack.match_threshold is None else "PAD"
             raise ModelError(f"the {slot} of the pack {pack.name} has no calibrated threshold, so it cannot decide")
         if options.explain != "never":
             check_explainable(reference, options.bands)
         self.decision: Decision | None = None
+        self.pictures: dict[str, np.ndarray] = {}  # for an officer, once there is a decision. Only in memory
         self.id = uuid.uuid4().hex  # its decision's, too
         self.deadline = options.deadline
         self._scheduler, self._recorder, self._reference, self._options = scheduler, recorder, reference, options
@@ -96,6 +103,8 @@ class Transaction:
         self._recorded = False  # whether the latest frame came with a time of its own
         self._seen = 0
         self._latest = Analysis(**scheduler.origin)
+        self._prompt = Prompt.LOOK_AT_CAMERA
+        self._face_seen = 0.0  # when a face was last in view, by the transaction's clock
         self._anchor: tuple[float, float] | None = None  # where the traveller's face last was
         self._problems: Counter[str] = Counter()
         self._timings: Timings = {}
@@ -121,8 +130,8 @@ class Transaction:
         with self._lock:
             earlier = self._latest
             if self.decision is None:
-                self._advance(as_camera_frame(frame, self._scheduler.settings.camera), timestamp)
-            prompt = prompt_for(self._latest.quality) if self.decision is None else self.decision.outcome.prompt
+                self._advance(as_camera_frame(frame, self.lane.settings.camera), timestamp)
+            prompt = self._prompt if self.decision is None else self.decision.outcome.prompt
             return Step(
                 prompt, self._latest.face, self.decision, {} if self._latest is earlier else self._latest.timings
             )
@@ -132,7 +141,7 @@ class Transaction:
         with self._lock:
             if self.decision is not None:
                 return self.decision
-            unsettled = self._scheduler.settings.decision.earliest_accept - 1
+            unsettled = self.lane.settings.decision.earliest_accept - 1
             if self._monitor.was_frozen_all_along(self._latest.face is not None, unsettled):
                 return self._fail_as_frozen()
             try:
@@ -163,11 +172,13 @@ class Transaction:
             return
         self._seen += 1
         if not self._monitor.is_new(frame, self._seconds):
+            self._choose_prompt(frame)
             if self._monitor.is_frozen(face_in_view=self._latest.face is not None):
                 self._fail_as_frozen()
             return
         try:
             self._score(frame)
+            self._choose_prompt(frame)
             verdict = self._verdict(final=False)
         except (DeviceError, ModelError) as error:
             self.fail("device_fault", str(error))
@@ -177,10 +188,14 @@ class Transaction:
 
     def _score(self, frame: Frame) -> None:
         with self._scheduler.lend(Priority.FRAME) as pipeline:
-            self._latest = analysis = pipeline.analyze(frame, self._anchor)
+            self._latest = analysis = pipeline.analyze(frame, self._anchor, settings=self.lane.settings)
             face, quality = analysis.face, analysis.quality
             if quality is not None and not quality.problems:
-                scene = pipeline.reduce(frame, _SCENE_SIDE) if self._recorder.keeps_evidence else None
+                suspect = (analysis.attack_score or 0) >= self._evidence.thresholds.attack
+                first_suspect = suspect and self._traveller.suspect_scene is None
+                scene = pipeline.reduce(frame, _SCENE_SIDE) if first_suspect or self._recorder.keeps_evidence else None
+                if first_suspect:
+                    self._traveller.suspect_scene = scene
                 self._traveller.add(Moment(self._seconds, self._seen), KeptFrame(analysis, scene))
         for stage, spent in analysis.timings.items():
             self._timings[stage] = self._timings.get(stage, 0) + spent
@@ -189,6 +204,16 @@ class Transaction:
             self._anchor = face.centre
         if self._recorded:  # a recording's result does not depend on how fast the machine is
             self._clock_read = time.monotonic()
+
+    def _choose_prompt(self, frame: Frame) -> None:
+        """The detector misses a very dark or distant face, so with no face the likelier cause is named."""
+        if self._latest.face is not None:
+            self._prompt, self._face_seen = prompt_for(self._latest.quality), self._seconds
+        elif _central_brightness(frame) < 2 * self.lane.settings.quality.min_brightness:
+            self._prompt = Prompt.MORE_LIGHT
+        else:
+            unseen = self._seconds - self._face_seen > _UNSEEN_SECONDS
+            self._prompt = Prompt.MOVE_CLOSER if unseen else Prompt.LOOK_AT_CAMERA
 
     def _verdict(self, final: bool) -> Verdict | None:
         """The rules' verdict, once every frame that it rests on has had the whole attack check."""
@@ -217,7 +242,8 @@ class Transaction:
         return self.fail("frozen_camera", "the camera repeats one frozen picture")
 
     def _decide(self, verdict: Verdict, error: str | None = None) -> Decision:
-        evidence, pack, outcome = self._evidence, self._scheduler.pack, verdict.outcome
+        evidence, pack, outcome = self._evidence, self.lane.pack, verdict.outcome
+        case, options = Case.of(self._traveller, self._reference), self._options
         decision = Decision(
             outcome=outcome,
             reasons=verdict.reasons,
@@ -232,23 +258,25 @@ class Transaction:
             error=error,
             fmr=pack.fmr(evidence.match_score),
             fmr_is_bound=pack.fmr_is_bound(evidence.match_score),
-            label=self._options.label,
+            label=options.label,
+            lane=self.lane.name,
+            people=case.people,
             id=self.id,
             timings={stage: round(spent, 3) for stage, spent in self._timings.items()},
         )
-        frame = None if outcome is Outcome.ERROR else self._traveller.typical_frame()
-        wanted = outcome.flagged if self._options.explain == "flagged" else self._options.explain == "always"
-        explainer = self._explainer(frame.analysis) if frame and wanted else None
-        pictures = self._pictures(frame) if frame and outcome.flagged else {}
-        self.decision = self._recorder.record(decision, explainer, pictures)
+        explainer = None
+        wanted = outcome.flagged if options.explain == "flagged" else options.explain == "always"
+        if wanted and case.frame is not None and outcome is not Outcome.ERROR:
+            unusable = {name: count / self._seen for name, count in self._problems.items()}
+            explainer = partial(
+                case.explain, bands=options.bands, where=options.where, reasons=verdict.reasons, unusable=unusable
+            )
+        self.pictures = dict(case.pictures)
+        self.decision = self._recorder.record(decision, explainer, case.pictures if outcome.flagged else {})
         return self.decision
 
-    def _explainer(self, frame: Analysis) -> Explainer:
-        assert frame.crop is not None
-        if self._evidence.attacked:
-            return partial(explain_attack, reference=self._reference, frame=frame, bands=self._options.bands)
-        return partial(explain_match, reference=self._reference, probe=frame.crop, bands=self._options.bands)
 
-    def _pictures(self, frame: KeptFrame) -> dict[str, np.ndarray]:
-        pictures = {"reference": self._reference.crop, "presented": frame.analysis.crop, "scene": frame.scene}
-        return {name: picture for name, picture in pictures.items() if picture is not None}
+def _central_brightness(frame: Frame) -> float:
+    """The median level of a few pixels in the middle of a frame."""
+    rows, columns = (np.linspace(0.3 * side, 0.7 * side, 9, dtype=np.intp) for side in (frame.height, frame.width))
+    return float(np.median(frame.read(frame.layout.brightness_offsets(rows[:, None], columns))))

@@ -25,6 +25,7 @@ class Traveller:
         self.evidence, self._reference = evidence, reference
         self._kept: dict[Moment, KeptFrame] = {}  # the frames that `evidence` holds the scores of
         self._embeddings: np.ndarray | None = None  # summed over the usable frames
+        self.suspect_scene: np.ndarray | None = None  # the first frame that looked like an attack, reduced
         self._checked = 0  # how many of the usable frames have had the whole attack check
 
     def add(self, moment: Moment, frame: KeptFrame) -> None:
@@ -57,7 +58,6 @@ class Traveller:
             self.evidence.revise(self._checked, analysis.attack_score)
             self._checked += 1
 
-    def typical_frame(self) -> KeptFrame | None:
-        """The one to explain, and to keep as evidence."""
-        scores = self.evidence.typical()
-        return None if scores is None else self._kept[scores.moment]
+    def frame(self, scores: FrameScores) -> KeptFrame:
+        """The frame that gave these scores."""
+        return self._kept[scores.moment]

@@ -55,17 +55,25 @@ class Pipeline:
     # A camera frame.
 
     def analyze(
-        self, picture: Picture, anchor: tuple[float, float] | None = None, search: bool = False, embed: bool = True
+        self,
+        picture: Picture,
+        anchor: tuple[float, float] | None = None,
+        search: bool = False,
+        embed: bool = True,
+        settings: Settings | None = None,
     ) -> Analysis:
-        """Every stage, on the large face in the zone that is nearest `anchor`. `search` looks harder for a face."""
-        frame, timings = as_photo(picture).ready(), self._plans.timings
+        """Every stage, on the large face in the zone that is nearest `anchor`. `search` looks harder for a face.
+
+        `settings` are a lane's, in place of the pipeline's own.
+        """
+        frame, timings, settings = as_photo(picture).ready(), self._plans.timings, settings or self.settings
         timings.clear()
         with self._on_device():
             with stopwatch(timings, "frame"):
                 window = picture_window(frame)
                 set_picture(self._device, self._buffers.scene, frame, window)
                 plan = self._frame_plan(embed)
-                face = self._run_on_view(frame_view(frame, window, self.settings, anchor), plan)
+                face = self._run_on_view(frame_view(frame, window, settings, anchor), plan)
                 if face is None and search and (face := search_photo(self._run_on_view, frame.width, frame.height)):
                     self._run_on_face(face, plan)
             if face is None:
@@ -77,7 +85,7 @@ class Pipeline:
             return Analysis(
                 **self.origin,
                 face=face,
-                quality=quality.assess(face, crop, embedding, window, small_copy, self.pack, self.settings),
+                quality=quality.assess(face, crop, embedding, window, small_copy, self.pack, settings),
                 attack_score=sum(pad_scores) / len(pad_scores),
                 embedding=embedding,
                 crop=crop,

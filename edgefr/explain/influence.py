@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class Region(Result):
     deltas: tuple[tuple[float, ...], ...]  # row by row: the change of score when it is removed inside that window
 
 
+class Presented(NamedTuple):
+    """One of the two people of a transaction in which the person changed."""
+
+    crop: np.ndarray
+    score: float  # their own match score
+
+
 @dataclass(frozen=True)
 class Explanation(Result):
     kind: Kind  # which score is explained
@@ -54,6 +61,8 @@ class Explanation(Result):
     regions: tuple[Region, ...] = ()
     reference: np.ndarray | None = field(default=None, repr=False, compare=False)  # aligned BGR crops
     probe: np.ndarray | None = field(default=None, repr=False, compare=False)
+    people: tuple[Presented, ...] = field(default=(), repr=False, compare=False)  # the first, and then the second
+    scene: np.ndarray | None = field(default=None, repr=False, compare=False)  # an attack, with its surroundings
     # For an attack, by the first LMFD model: 14×14 attack scores, the BGR crop they cover, and its four components.
     pixel_map: tuple[tuple[float, ...], ...] | None = None
     pad_crop: np.ndarray | None = field(default=None, repr=False, compare=False)

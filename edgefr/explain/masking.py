@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -69,9 +70,9 @@ def explain_attack(pipeline: Pipeline, reference: Reference | None, frame: Analy
     slots = max(map(len, each))
     scores = np.mean([np.pad(item, (0, slots - len(item)), constant_values=item[0]) for item in each], axis=0)
     shown = reference.crop if reference else None
-    return _explanation(
-        pipeline, "attack", scores, bands, reference=shown, probe=frame.crop, **_insight(pipeline, frame)
-    )
+    _, widest = max(zip(pipeline.pack.pad, frame.pad_crops, strict=True), key=lambda pair: pair[0].crop.scale)
+    pictures = {"reference": shown, "probe": frame.crop, "scene": widest}
+    return _explanation(pipeline, "attack", scores, bands, **pictures, **_insight(pipeline, frame))
 
 
 def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
@@ -109,5 +110,5 @@ def assemble(
     score, (rows, total) = float(scores[0]), influences(scores, bands, typical)
     if kind == "match":
         more["notes"] = notes(rows, more["reference"], more["probe"])
-    summary = summarise(kind, score, threshold, rows)
-    return Explanation(kind, score, threshold, summary, bands.width, bands.norm, total, rows, **origin, **more)
+    found = Explanation(kind, score, threshold, "", bands.width, bands.norm, total, rows, **origin, **more)
+    return replace(found, summary=summarise(found))

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from edgefr.core.bands import Bands
-from edgefr.explain.influence import Band, Kind
+from edgefr.explain.influence import Band, Explanation, Kind
 
 # A PAD model's crop may hold much more than the face.
 _DETAILS = {
     "match": ("overall shape and shading", "the main features", "fine detail", "the finest texture"),
     "attack": ("overall light and layout", "outlines and edges", "fine detail", "the finest texture"),
 }
+# For a score under its threshold, and then over it.
+_VERDICTS = {
+    "match": ("The faces do not match", "The faces match"),
+    "attack": ("This looks like a live face", "This looks like a photo or a screen"),
+}
+_DRIVERS = {
+    "match": ("They differ most in", "They agree most in"),
+    "attack": ("The strongest sign of that lies in", "The strongest sign of that lies in"),
+}
+_NO_DRIVER = "No single band of detail accounts for that."
+_FRAME_PROBLEMS = {
+    "dark": "too dark",
+    "blurred": "blurred",
+    "too_small": "of too small a face",
+    "too_far": "of a distant face",
+    "cut_off": "of a face that is cut off",
+    "turned": "of a turned face",
+    "tilted": "of a tilted face",
+}
+_MANY_FRAMES = 0.3  # with one quality problem: then the usable frames were probably near that limit too
+_SLIGHT = 0.05  # a share of the influence that drives nothing
 _LACKING = 0.3  # of the other face's fine detail, in amplitude
 _UNUSUAL = 0.03  # past the typical range, in shares of the influence: less would be noted for most pairs
 
@@ -21,25 +44,58 @@ def detail_name(band: Band, kind: Kind = "match") -> str:
     return _DETAILS[kind][sum(middle > edge for edge in (8, 24, 48))]
 
 
-def summarise(kind: Kind, score: float, threshold: float | None, bands: tuple[Band, ...]) -> str:
-    """One sentence for an officer."""
+def summarise(found: Explanation, reasons: tuple[str, ...] = (), unusable: Mapping[str, float] | None = None) -> str:
+    """A few sentences for an officer: what drove the verdict, any quality cause, and the band that did the most.
+
+    A transaction adds its `reasons`, and the share of its frames that were `unusable` for each quality problem.
+    """
+    kind, score, threshold = found.kind, found.score, found.threshold
     if threshold is None:
-        verdict = f"The {kind} score is {score:.2f}, with no calibrated threshold"
-    else:
-        over, under = {
-            "match": ("The faces match", "The faces do not match"),
-            "attack": ("This looks like a photo or a screen", "This looks like a live face"),
-        }[kind]
-        verdict = f"{over if score >= threshold else under} (score {score:.2f}, threshold {threshold:.2f})"
-    top = max(bands, key=lambda band: band.absolute)
-    if top.absolute == 0:
-        return f"{verdict}, and no single band changes that."
-    towards = {"match": ("more alike", "less alike"), "attack": ("more suspect", "less suspect")}[kind][top.delta > 0]
-    subject = "them" if kind == "match" else "it"
-    return (
-        f"{verdict}; the strongest influence ({top.absolute:.0%}) is {detail_name(top, kind)}, "
-        f"{top.low:g} to {top.high:g} cycles, making {subject} look {towards}."
-    )
+        top = max(found.bands, key=lambda band: band.absolute)
+        driver = f"It rests most on {_band_words(top, kind)}." if top.absolute else _NO_DRIVER
+        return f"The {kind} score is {score:.2f}, with no calibrated threshold. {driver}"
+    over, sentences = score >= threshold, []
+    if found.people:
+        first, second = (person.score for person in found.people)
+        sentences.append(
+            f"The person changed: the first matches the reference at {first:.2f}, the second at {second:.2f}."
+        )
+    if "too_few_passing_frames" in reasons:
+        sentences.append("The mean scores pass, but too few single frames passed both tests.")
+    verdict = "The faces fall just short of a match" if "close_to_threshold" in reasons else _VERDICTS[kind][over]
+    if found.people and kind == "match":
+        verdict = f"The {'second' if second < first else 'first'} person {'matches' if over else 'does not match'}"
+    sentences.append(f"{verdict} (score {score:.2f}, threshold {threshold:.2f}).")
+    if over == (kind == "attack") and (causes := _quality_causes(found, unusable or {})):
+        sentences.append(f"Poor quality may be the cause: {', and '.join(causes)}.")
+    # A band that raises the score is one without which it falls.
+    top = (min if over else max)(found.bands, key=lambda band: band.directed)
+    drives = (-top.directed if over else top.directed) >= _SLIGHT
+    return " ".join([*sentences, f"{_DRIVERS[kind][over]} {_band_words(top, kind)}." if drives else _NO_DRIVER])
+
+
+def _band_words(band: Band, kind: Kind) -> str:
+    return f"{detail_name(band, kind)} ({band.low:g} to {band.high:g} cycles, {band.absolute:.0%} of the influence)"
+
+
+def _quality_causes(found: Explanation, unusable: Mapping[str, float]) -> list[str]:
+    causes = []
+    if found.kind == "match" and (lack := _lack_of_detail(found.reference, found.probe)):
+        causes.append(f"the {'presented face' if lack[0] == 'probe' else 'reference'} lacks fine detail")
+    worst = max(_FRAME_PROBLEMS, key=lambda name: unusable.get(name, 0))
+    if unusable.get(worst, 0) >= _MANY_FRAMES:
+        causes.append(f"{unusable[worst]:.0%} of the frames were {_FRAME_PROBLEMS[worst]}")
+    return causes
+
+
+def _lack_of_detail(reference: np.ndarray | None, probe: np.ndarray | None) -> tuple[str, str, float] | None:
+    """If one face has far less fine detail: which, the other's name, and the share of the other's that it has."""
+    if reference is None or probe is None:
+        return None
+    first, second = _fine_detail(reference), _fine_detail(probe)
+    if not min(first, second) < _LACKING * max(first, second):
+        return None
+    return ("probe", "reference", second / first) if second < first else ("reference", "probe", first / second)
 
 
 def _fine_detail(crop: np.ndarray) -> float:
@@ -54,12 +110,8 @@ def _fine_detail(crop: np.ndarray) -> float:
 def notes(bands: tuple[Band, ...], reference: np.ndarray | None, probe: np.ndarray | None) -> tuple[str, ...]:
     """What is unusual about a pair."""
     found = []
-    if reference is not None and probe is not None:
-        first, second = _fine_detail(reference), _fine_detail(probe)
-        if min(first, second) < _LACKING * max(first, second):
-            lacking, other = ("probe", "reference") if second < first else ("reference", "probe")
-            share = min(first, second) / max(first, second)
-            found.append(f"The {lacking} lacks fine detail: it has {share:.0%} of the {other}'s.")
+    if lack := _lack_of_detail(reference, probe):
+        found.append("The {} lacks fine detail: it has {share:.0%} of the {}'s.".format(*lack[:2], share=lack[2]))
 
     def excess(band: Band) -> float:
         return max(band.typical[0] - band.absolute, band.absolute - band.typical[1]) if band.typical else 0

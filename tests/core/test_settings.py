@@ -54,6 +54,13 @@ def test_a_file_from_windows_is_read(saved):
         ("[decision]\nmatch_threshold = 45", "decision.match_threshold"),
         ("[decision]\npassing_frames = 0", "decision.passing_frames"),
         ("[decision]\nearliest_accept = 2", "earliest_accept"),
+        ("[page]\ncolour = 'red;'", "page.colour"),
+        ("lanes = 3", "lanes"),
+        ("[lanes]\nnorth = 3", "lanes.north"),
+        ("[lanes.'a b']", "a b"),
+        ("[lanes.north]\nsource = 0", "lanes.north.source"),
+        ("[lanes.north.lanes.south]", "lanes.north.lanes"),
+        ("[lanes.north.zone]\nmin_face = 20", "lanes.north.zone.min_face"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(cli, saved, text, name):
