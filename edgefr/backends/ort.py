@@ -87,6 +87,7 @@ class OrtBackend:
         return np.dtype(np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer) -> OrtRunner:
+        model, part = model.shared_network()
         graph, threads = functools.cache(partial(self._graph, model)), self.device.threads
         size, packed = self._weights.get(model, lambda: (len(graph()), _packed_layers(graph())))
         spread = 1 < threads <= source.shape[0] and size < _TWICE_BYTES
@@ -98,6 +99,8 @@ class OrtBackend:
             network = self._weights.get((model, threads), lambda: _open(model, graph(), threads))
         else:
             network = self._stacks.setdefault(model, ConvStack(self.device, packed)).run
+        if part != slice(None):
+            network = partial(_part_of, network, part)
         return OrtRunner(network, model, source, target, self.device if spread else None)
 
     def capture(self, work: Work) -> Work:
@@ -118,6 +121,10 @@ class OrtBackend:
 
 def _packed_layers(graph: bytes) -> PackedLayers | None:
     return PackedLayers(graph) if graph.startswith(MAGIC) else None
+
+
+def _part_of(network: Network, part: slice, image: np.ndarray, thread: int | None) -> np.ndarray:
+    return network(image, thread)[:, part]
 
 
 def _open(model: Model, graph: bytes, threads: int) -> Network:

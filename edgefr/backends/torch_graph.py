@@ -135,6 +135,12 @@ def _batch_norm(
     return functional.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
 
 
+def _layer_norm(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    return functional.layer_norm(x, x.shape[axis:], scale, bias, epsilon)
+
+
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Tensor:
         return function(x, [int(axis) for axis in (range(x.ndim) if axes is None else axes)], bool(keepdims))
@@ -175,6 +181,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Conv": _conv,
     "DequantizeLinear": lambda x, scale, zero=0: (x - int(zero)) * scale,  # of activations: weights are folded
     "Div": torch.div,
+    "Erf": torch.erf,
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), -1),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
@@ -182,6 +189,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "HardSwish": functional.hardswish,
     "Identity": lambda x: x,
+    "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
     "MatMul": torch.matmul,
     "MaxPool": _max_pool,

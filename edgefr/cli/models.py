@@ -10,7 +10,7 @@ from edgefr.cli.common import DONE, Arguments, Commands, add_command, open_pack,
 from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
-    from edgefr.models.manifest import Model
+    from edgefr.models.manifest import Backbone, Manifest, Model
     from edgefr.models.pack import Pack
 
 _ALIKE = 0.6  # with the wrong scaling, an embedder gives every face nearly the same embedding
@@ -36,16 +36,21 @@ def add_commands(commands: Commands) -> None:
 
 def model_rows(chosen: Sequence[Model], pack: Pack) -> tuple[list[dict[str, Any]], list[str]]:
     """For a program and for a person."""
-    from edgefr.models.store import locate
+    from edgefr.models.store import find_file
 
-    rows, lines = [], []
+    def described(record: Manifest | Backbone, model: Model, name: str, role: str) -> dict[str, Any]:
+        path = find_file(record, model.folders)
+        state = path or ("not downloaded" if record.url else f"not found: put {record.file} in --models")
+        lines.append(f"{'*' if model in pack.models else ' '} {name:16} {role:9} {record.licence:11} {state}")
+        facts = {key: getattr(record, key) for key in ("licence", "source", "file", "sha256", "url")}
+        return {**facts, "path": path and str(path)}
+
+    rows, lines = list[dict[str, Any]](), list[str]()
     for model in chosen:
-        manifest, path, used = model.manifest, locate(model), model in pack.models
-        row = {key: getattr(manifest, key) for key in ("name", "role", "licence", "source", "file", "sha256")}
-        row |= {"url": next(iter(manifest.urls), None), "urls": manifest.urls}
-        rows.append({**row, "path": path and str(path), "in_pack": used})
-        state = path or ("not downloaded" if manifest.urls else f"not found: put {manifest.file} in --models")
-        lines.append(f"{'*' if used else ' '} {manifest.name:16} {manifest.role:9} {manifest.licence:11} {state}")
+        name, role, backbone = model.manifest.name, model.manifest.role, model.manifest.backbone
+        row = {"name": name, "role": role, **described(model.manifest, model, name, role)}
+        row["backbone"] = backbone and described(backbone, model, "  its backbone", "")
+        rows.append({**row, "in_pack": model in pack.models})
     return rows, lines
 
 
@@ -53,17 +58,18 @@ def models(args: Arguments) -> int:
     """List the models with their licences, or download them."""
     from edgefr.core.files import write_file
     from edgefr.models.manifest import builtin_names, load_model
-    from edgefr.models.store import models_folder, read_model
+    from edgefr.models.store import models_folder, read_checked
 
     pack = open_pack(args)
     folder = models_folder(getattr(args, "models", None))
     chosen = [load_model(name, models=folder) for name in args.names] or list(pack.models)
     if args.action == "pull":
         for model in chosen:
-            data = read_model(model)
-            if args.to:
-                Path(args.to).mkdir(parents=True, exist_ok=True)
-                write_file(Path(args.to) / model.manifest.file, data)
+            for record in model.manifest.files:
+                data = read_checked(record, model.folders)
+                if args.to:
+                    Path(args.to).mkdir(parents=True, exist_ok=True)
+                    write_file(Path(args.to) / record.file, data)
     elif not args.names:
         others = (load_model(name, models=folder) for name in builtin_names("manifest.json"))
         chosen += [model for model in others if model not in chosen]

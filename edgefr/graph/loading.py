@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # The modules whose code `load_graph`'s result depends on.
 GRAPH_CODE = (
+    "edgefr.models.backbone",
     "edgefr.models.pairs",
     *(f"edgefr.graph.{name}" for name in ("loading", "graph", "prepare", "heads", "grouping", "precision")),
 )
@@ -28,7 +29,7 @@ def load_graph(
     from edgefr.graph.precision import to_half
     from edgefr.graph.prepare import prepare, unusable_as_model_error
 
-    graphs = [prepare(read_model(member), member.manifest, keep_int8) for member in members_of(model)]
+    graphs = [prepare(read_model(each), each.manifest, keep_int8, each.folders) for each in members_of(model)]
     with unusable_as_model_error(model.manifest):
         graph = group_networks(*graphs) if isinstance(model, ModelPair) else graphs[0]
         if model.manifest.role == "detector":

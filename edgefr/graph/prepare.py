@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
 from edgefr.core.errors import ModelError
 from edgefr.graph.graph import Graph, Node
 from edgefr.graph.precision import is_quantized
-from edgefr.models.manifest import INPUT, OUTPUT, Manifest
+from edgefr.models.backbone import read_backbone
+from edgefr.models.manifest import BACKBONE_PREFIX, INPUT, OUTPUT, Manifest
 
 
 @contextmanager
 def unusable_as_model_error(manifest: Manifest) -> Iterator[None]:
     try:
         yield
+    except ModelError:
+        raise
     except Exception as error:  # protobuf, onnx and its evaluator each have their own errors
         raise ModelError(f"cannot use {manifest.file}: {error}") from error
 
 
-def prepare(data: bytes, manifest: Manifest, keep_int8: bool = False) -> Graph:
+def prepare(data: bytes, manifest: Manifest, keep_int8: bool = False, folders: Sequence[Path] = ()) -> Graph:
     """One input, one output of (batch, values) in float32, constant weights and a free batch axis.
 
     With `keep_int8`, a graph that quantises its activations keeps its weights in int8 too.
+    `folders` are searched for the manifest's backbone, if the output depends on it.
     """
+
+    def backbone() -> dict[str, np.ndarray]:
+        return read_backbone(manifest.backbone, folders) if manifest.backbone else {}
+
     with unusable_as_model_error(manifest):
-        return _prepare(data, manifest.input.tensor, manifest.output.tensor, "Flatten", keep_int8)
+        return _prepare(data, manifest.input.tensor, manifest.output.tensor, "Flatten", keep_int8, backbone)
 
 
 def read_constant(data: bytes, tensor: str) -> np.ndarray:
@@ -36,7 +45,12 @@ def read_constant(data: bytes, tensor: str) -> np.ndarray:
 
 
 def _prepare(
-    data: bytes, input_name: str | None, tensor: str | Sequence[Sequence[str]] | None, last: str, keep_int8: bool
+    data: bytes,
+    input_name: str | None,
+    tensor: str | Sequence[Sequence[str]] | None,
+    last: str,
+    keep_int8: bool,
+    backbone: Callable[[], dict[str, np.ndarray]] = dict,
 ) -> Graph:
     """A table of tensors is joined along the last axis within a row, and along axis 1 between rows."""
     graph = Graph.parse(data)
@@ -50,6 +64,8 @@ def _prepare(
     joined = f"{OUTPUT}/{len(graph.nodes)}"
     graph.nodes += [_join(rows, joined, axis=1), Node(last, [joined], [OUTPUT])]
     graph.rename_uses(input_name, INPUT)
+    if any(name.startswith(BACKBONE_PREFIX) for name in graph.prune()):
+        graph.weights.update((BACKBONE_PREFIX + name, value) for name, value in backbone().items())
     if missing := graph.prune():
         raise ValueError(f"the manifest's input and outputs leave {', '.join(sorted(missing))} undefined")
     _skip_identities(graph)

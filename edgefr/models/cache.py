@@ -14,7 +14,7 @@ from edgefr.core.errors import InputError
 from edgefr.core.files import cache_folder, replacing
 from edgefr.models.manifest import Model
 from edgefr.models.pairs import members_of
-from edgefr.models.store import read_model
+from edgefr.models.store import check_files
 
 _CHECKSUM_BYTES = 16
 
@@ -57,5 +57,5 @@ class CacheEntry:
             self.write(data := build(), must_store)
             return data
         for member in members_of(self._model):
-            read_model(member)  # a missing or altered model is an error even now
+            check_files(member)  # a missing or altered model is an error even now
         return data

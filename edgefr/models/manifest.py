@@ -18,6 +18,7 @@ BUILTIN = Path(__file__).parent / "builtin"
 FORMAT = 1
 MAP_SIDE = 14  # of an LMFD model's map
 INPUT, OUTPUT = "edgefr_input", "edgefr_output"  # what preparation renames a manifest's tensors to
+BACKBONE_PREFIX = "backbone."  # of the graph inputs that a backbone's file supplies
 
 Role = Literal["detector", "embedder", "pad"]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
@@ -26,6 +27,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Level = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Url = Annotated[str, Meta(pattern="^https?://")]
+FileName = Annotated[str, Meta(pattern=r"^[^/\\\x00]+$", max_length=255)]
 T = TypeVar("T")
 
 
@@ -65,6 +67,7 @@ class Insight(Record, frozen=True):
     feature_width: Annotated[int, Meta(ge=1, le=16384)]
     components: str | None = None  # (n, 12, size, size): the input through each of the four filters
     filters: str | None = None  # (4, size, size), a constant
+    score_and_map: str | None = None  # (n, 1 + 14 · 14): the logit and then the map, for `Model.shared_network`
 
 
 class Typical(Record, frozen=True):
@@ -82,11 +85,32 @@ class TrainedOn(Record, frozen=True):
     subjects: bytes = b""
 
 
+class Backbone(Record, frozen=True):
+    """Someone else's published weights, which a graph needs but does not hold. Several models can share them.
+
+    The file is in the safetensors format. Its tensor NAME is the graph's input `backbone.NAME`.
+    """
+
+    file: FileName
+    sha256: Sha256
+    source: str
+    licence: str
+    url: Url | tuple[Url, ...] | None = None
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return _addresses(self.url)
+
+
+def _addresses(url: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (url,) if isinstance(url, str) else url or ()
+
+
 class Manifest(Record, frozen=True):
     format: int
     name: str
     role: Role
-    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$", max_length=255)]
+    file: FileName
     sha256: Sha256
     source: str
     licence: str
@@ -97,10 +121,16 @@ class Manifest(Record, frozen=True):
     insight: Insight | None = None
     typical: tuple[Typical, ...] = ()
     trained_on: TrainedOn | None = None
+    backbone: Backbone | None = None
 
     @property
     def urls(self) -> tuple[str, ...]:
-        return (self.url,) if isinstance(self.url, str) else self.url or ()
+        return _addresses(self.url)
+
+    @property
+    def files(self) -> tuple[Manifest | Backbone, ...]:
+        """The record of each file that the model needs."""
+        return (self,) if self.backbone is None else (self, self.backbone)
 
     def __post_init__(self) -> None:
         crop = self.input.crop
@@ -127,6 +157,17 @@ class Model:
     def with_output(self, tensor: str, width: int) -> Model:
         """The same file, run for another of its tensors."""
         return Model(msgspec.structs.replace(self.manifest, output=Output(tensor, width)), self.folders)
+
+    def shared_network(self) -> tuple[Model, slice]:
+        """The network to load for this output, and which of its values the output is.
+
+        Where the score and the map both need a large backbone, one network gives both, so it is in memory once.
+        """
+        insight, output = self.manifest.insight, self.manifest.output
+        if insight and insight.score_and_map and (output.width == 1 or output.tensor == insight.pixel_map):
+            both = self.with_output(insight.score_and_map, 1 + MAP_SIDE**2)
+            return both, slice(1) if output.width == 1 else slice(1, None)
+        return self, slice(None)
 
     def views(self) -> dict[str, Model]:
         """What an explanation shows of an LMFD model: its `pixel_map`, and its `components` if it has them."""

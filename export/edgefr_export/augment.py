@@ -101,3 +101,13 @@ def through_camera(picture: np.ndarray, random: Generator) -> np.ndarray:
         encoded = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(40, 96))])[1]
         picture = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
     return picture
+
+
+def as_bytes(picture: np.ndarray) -> np.ndarray:
+    """Rounded, and clipped to 0 to 255."""
+    return cv2.add(picture, (0.0,) * 4, dtype=cv2.CV_8U)  # type: ignore[call-overload]
+
+
+def random_colour(random: Generator, darkest: float, lightest: float, spread: float) -> np.ndarray:
+    """A grey level in that range, with each channel off by a factor of about e to the `spread`."""
+    return (random.uniform(darkest, lightest) * np.exp(random.normal(0, spread, 3))).clip(0, 255)

@@ -23,12 +23,13 @@ from torch import Tensor, nn
 
 from edgefr.backends.choose import open_backend
 from edgefr.core.errors import ModelError
-from edgefr.models.manifest import FORMAT, Manifest, Model, write_model
+from edgefr.models.manifest import BACKBONE_PREFIX, FORMAT, Manifest, Model, write_model
 from edgefr.models.store import read_model
 from edgefr_export.lineage import Lineage
 from edgefr_export.loop import State
 from edgefr_export.networks import Config, Network, build
 from edgefr_export.networks.detector import CELL
+from edgefr_export.networks.lmfd import Lmfd
 
 OPSET, IR_VERSION = 18, 8  # what JetPack 6's TensorRT 10.3 reads
 TOLERANCE = 1e-3  # of the largest output, or of 1
@@ -104,11 +105,45 @@ def _store_as_half(model: onnx.ModelProto, names: set[str]) -> None:
     model.graph.node.extend(nodes)
 
 
+def _leave_out_backbone(model: onnx.ModelProto) -> None:
+    """A frozen stream's published tensors become inputs, which the runtime fills from their own file."""
+    graph, names = model.graph, {}
+    for tensor in list(graph.initializer):
+        if tensor.name.startswith(_PREFIX + BACKBONE_PREFIX) and not tensor.name.endswith(".shrink"):
+            names[tensor.name] = tensor.name.removeprefix(_PREFIX)
+            graph.input.append(helper.make_tensor_value_info(names[tensor.name], tensor.data_type, tensor.dims))
+            graph.initializer.remove(tensor)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+
+
+def _with_new_weights(parent: Model, network: Network) -> onnx.ModelProto:
+    """The parent's graph, which saves tracing the same network again. What it stores as float16 is rounded."""
+    model, weights = onnx.load_model_from_string(read_model(parent)), network.state_dict(prefix=_PREFIX)
+    for tensor in model.graph.initializer:
+        if (value := weights.get(tensor.name.removesuffix(":half"))) is not None:
+            stored = value.half() if tensor.name.endswith(":half") else value
+            value.copy_(stored)
+            tensor.CopyFrom(numpy_helper.from_array(stored.numpy(), tensor.name))
+    return model
+
+
 def export_model(
-    network: Network, folder: Path, source: str, *, licence: str = "unstated", compact: bool = False, **fields: Any
+    network: Network,
+    folder: Path,
+    source: str,
+    *,
+    licence: str = "unstated",
+    compact: bool = False,
+    parent: Model | None = None,
+    **fields: Any,
 ) -> Manifest:
-    """Writes nothing unless the runtime's results equal torch's. `compact` rounds the weights to float16."""
+    """Writes nothing unless the runtime's results equal torch's.
+
+    `compact` rounds the weights to float16. `parent` is an earlier export of this network, whose graph is kept.
+    """
     network.eval()
+    model = parent and _with_new_weights(parent, network)
     large = {_PREFIX + name: value for name, value in network.named_parameters() if compact and value.ndim > 1}
     crop = network.config.input.crop
     size = crop.size if crop else 96
@@ -117,19 +152,23 @@ def export_model(
         for value in large.values():
             value.copy_(value.half())
         wanted = network.published(example)
-    # The check runs another batch size, and for a detector another picture size, than the export saw.
-    model = _to_onnx(network, example[:2] if crop else torch.zeros(1, 3, 640, 640), list(wanted))
-    if crop is None:
-        _free_picture_size(model)
-    _store_as_half(model, set(large))
-    helper.set_model_props(model, {_CONFIG_KEY: msgspec.json.encode(network.config).decode()})
+    if model is None:
+        # The check runs another batch size, and for a detector another picture size, than the export saw.
+        model = _to_onnx(network, example[:2] if crop else torch.zeros(1, 3, 640, 640), list(wanted))
+        if crop is None:
+            _free_picture_size(model)
+        if isinstance(network, Lmfd):
+            _leave_out_backbone(model)
+        _store_as_half(model, set(large))
+        helper.set_model_props(model, {_CONFIG_KEY: msgspec.json.encode(network.config).decode()})
     data = model.SerializeToString()
     described = {"name": folder.resolve().name, **network.description(), **fields}
     sha256 = hashlib.sha256(data).hexdigest()
     manifest = Manifest(FORMAT, file="model.onnx", sha256=sha256, source=source, licence=licence, **described)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, manifest.file).write_bytes(data)
-        _check(Model(manifest, (Path(scratch),)), example, wanted)
+        folders = network.folders if isinstance(network, Lmfd) else ()
+        _check(Model(manifest, (Path(scratch), *folders)), example, wanted)
     write_model(folder, manifest, data)
     return manifest
 
@@ -180,7 +219,7 @@ def load_network(model: Model) -> Network:
     config = {item.key: item.value for item in proto.metadata_props}.get(_CONFIG_KEY)
     if config is None:
         raise ModelError(f"{model.manifest.name} was not made by edgefr-export, so it cannot be trained further")
-    network = build(msgspec.json.decode(config, type=Config))
+    network = build(msgspec.json.decode(config, type=Config), model.folders)
     stored = {tensor.name.removesuffix(":half"): tensor for tensor in proto.graph.initializer}
     for name, value in network.state_dict().items():
         if _PREFIX + name in stored:

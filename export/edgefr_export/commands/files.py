@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgefr.cli.common import DONE, Arguments, Commands, add_command, report
 from edgefr.core.errors import InputError
+from edgefr_export.commands.training import model_folders
 
 
 def add_commands(commands: Commands) -> None:
@@ -19,6 +20,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
     parser.add_argument("--compact", action="store_true", help="store the weights as float16, at half the size")
     parser.add_argument("--name", help="for the manifest; default: the folder's")
+    parser.add_argument("--threshold", type=float, help="for the manifest; default: that of the held-out data")
     parser.add_argument("--licence", help="terms to add to those that the run inherited")
 
 
@@ -45,6 +47,8 @@ def onnx(args: Arguments) -> int:
     from edgefr_export.loop import CHECKPOINT, State, read_checkpoint
     from edgefr_export.networks import Config, build
 
+    if args.threshold is not None and not 0 < args.threshold < 1:
+        raise InputError(f"expected a threshold between 0 and 1, got {args.threshold}")
     path = args.checkpoint / CHECKPOINT if args.checkpoint.is_dir() else args.checkpoint
     stored = read_checkpoint(path)
     if not isinstance(stored, dict) or stored.get("format") != 1:
@@ -52,8 +56,8 @@ def onnx(args: Arguments) -> int:
     state = State(**stored["state"])
     if not state.best_weights:
         raise InputError(f"{path} has not finished an epoch yet")
-    network = build(msgspec.convert(stored["identity"]["network"], Config))
-    named = {"name": args.name} if args.name else {}
+    network = build(msgspec.convert(stored["identity"]["network"], Config), model_folders(args))
+    named = {key: value for key in ("name", "threshold") if (value := getattr(args, key)) is not None}
     result = export_trained(network, state, args.output, compact=args.compact, licence=args.licence, **named)
     report(args, result, f"wrote epoch {result['best_epoch']} to {args.output}; licence: {result['licence']}")
     return DONE

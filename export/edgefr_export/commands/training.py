@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
     from edgefr.engine.pipeline import Pipeline
-    from edgefr.models.manifest import Role
+    from edgefr.models.manifest import Model, Role
     from edgefr_export.lineage import Lineage
 
 
@@ -62,15 +62,29 @@ def open_pipeline(args: Arguments, **replaced: Any) -> Pipeline:
     return Verifier(**options | replaced).pipeline
 
 
-def starting_network(args: Arguments, role: Role) -> Any:
-    """The network that `--from` names."""
-    from edgefr.models.manifest import load_model
-    from edgefr_export.exporting import load_network
+def model_folders(args: Arguments) -> tuple[Path, ...]:
+    """Where the user keeps model files, by `--models` or EDGEFR_MODELS."""
+    from edgefr.models.store import models_folder
 
-    model = load_model(args.start, role)
+    folder = models_folder(getattr(args, "models", None))
+    return (folder,) if folder else ()
+
+
+def starting_model(args: Arguments, role: Role) -> Model:
+    """The model that `--from` names."""
+    from edgefr.models.manifest import load_model
+
+    model = load_model(args.start, role, *model_folders(args))
     if args.output.resolve() == model.folders[0].resolve():
         raise InputError(f"{args.output} holds the model to start from, which would be lost: choose another folder")
-    return load_network(model)
+    return model
+
+
+def starting_network(args: Arguments, role: Role) -> Any:
+    """The network that `--from` names."""
+    from edgefr_export.exporting import load_network
+
+    return load_network(starting_model(args, role))
 
 
 def starting_lineage(args: Arguments, network: torch.nn.Module) -> Lineage:

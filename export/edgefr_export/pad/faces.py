@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,17 @@ from tqdm import tqdm
 from edgefr.core.errors import InputError
 from edgefr.engine.pipeline import Pipeline
 from edgefr.media.images import load_image
-from edgefr.tools.evaluate.pad_lists import Presentation, check_apart, is_video, media_files, subject_key, video_of
+from edgefr.tools.evaluate.pad_lists import (
+    FRAMES_PER_VIDEO,
+    Presentation,
+    check_apart,
+    is_video,
+    media_files,
+    subject_key,
+    video_of,
+)
 
+LISTED_SHARE = 0.35  # of each class, where other faces or simulated frames fill the rest
 _WINDOW = 4.5  # face sizes kept around a video frame's face: more than any PAD crop, with its jitter
 
 
@@ -36,8 +46,13 @@ class PadData:
     simulate: bool = False
     teacher: bool = False
     samples: int | None = None  # in an epoch; by default twice the larger class
+    panoramas: Sequence[Path] = ()  # rooms for the simulation
+    reuse: bool = False  # the same samples in every epoch, as a frozen stream always has
+    listed_share: float = LISTED_SHARE
 
     def __post_init__(self) -> None:
+        if not (self.train or (self.faces and self.simulate)):
+            raise InputError("expected a list to train on, or else both --faces and --simulate")
         check_apart(self.train, self.held_out)
 
 
@@ -89,3 +104,16 @@ def split(items: Sequence[Presentation], share: float, seed: int) -> tuple[list[
     if {item.attack for item in held} != set(spare):
         raise InputError("too few subjects (or videos, where none are named) to hold some of each class out: add more")
     return rest, held
+
+
+def thin(items: Sequence[Presentation], frames: int) -> list[Presentation]:
+    """Evenly spaced files of each species and of the bona fide, with about this many frames in all at most."""
+    kinds: dict[str, list[Presentation]] = {}
+    for item in items:
+        kinds.setdefault(item.species, []).append(item)
+    kept = []
+    for members in kinds.values():
+        total = sum(FRAMES_PER_VIDEO if is_video(item.path) else 1 for item in members)
+        count = min(len(members), math.ceil(len(members) * frames / len(kinds) / total))
+        kept += [members[index * len(members) // count] for index in range(count)]
+    return kept

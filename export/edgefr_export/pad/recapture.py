@@ -1,147 +1,186 @@
-"""Simulated attacks: a bona fide picture as a print or on a screen, held up in another scene.
+"""Simulated attacks: a picture as a print or on a screen, held up in front of another scene.
 
-A box is (left, top, width, height). Nothing here is measured from real printers or screens.
+Lengths are in widths of the shown face, here called units. Nothing is measured from real printers or screens.
 """
 
 from __future__ import annotations
+
+import string
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgefr_export.augment import log_uniform, noise_like, recolour, smooth_field
+from edgefr_export.augment import as_bytes, log_uniform, noise_like, random_colour, recolour, smooth_field
+from edgefr_export.pad.staging import Shot, draw_limb, place_face
 
-Shot = tuple[np.ndarray, np.ndarray]  # a picture and its face's box
-
-
-def reframe(shot: Shot, random: Generator, extent: tuple[float, float]) -> Shot:
-    """A random window, `extent` face sizes across, with the face at most 56 to 110 pixels wide."""
-    picture, box = shot
-    whole = np.array(picture.shape[1::-1])
-    size = np.minimum(box[2:] * log_uniform(random, *extent) * random.uniform(0.9, 1.15, 2), whole)
-    corner = (box[:2] + box[2:] / 2 - size / 2 + random.normal(0, 0.1, 2) * (size - box[2:])).clip(0, whole - size)
-    (left, top), (width, height) = corner.astype(int), np.maximum(size, 8).astype(int)
-    window, scale = (
-        picture[top : top + height, left : left + width],
-        min(1, random.uniform(56, 110) / box[2], 600 / size.max()),
-    )
-    if scale < 0.9:
-        window = cv2.resize(window, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    return window, (box - [left, top, 0, 0]) * (window.shape[1] / width)
+# How often each is drawn, its width in units, and its height over its width.
+_MEDIA = {
+    "phone": (0.34, (1.4, 3.8), (1.8, 2.2)),
+    "phone on its side": (0.1, (3.6, 7), (0.45, 0.56)),
+    "monitor": (0.28, (3.5, 7.5), (0.7, 1.4)),
+    "print": (0.28, (1.3, 3), (1.1, 1.5)),
+}
 
 
 def _printed(photo: np.ndarray, random: Generator) -> np.ndarray:
-    black, white = random.uniform(5, 55), random.uniform(185, 255)
+    black, white = log_uniform(random, 2, 50), random.uniform(120, 290)
     cast = np.exp(random.normal(0, 0.06, 3))
-    saturation, gamma = random.uniform(0.5, 1.25), log_uniform(random, 0.7, 1.4)
+    saturation, gamma = random.uniform(0.5, 1.25), log_uniform(random, 0.75, 1.6)
     ink = recolour(photo, (white - black) / 255 * cast, black * cast, saturation, gamma).astype(np.float32)
-    ink *= 1 + random.uniform(0, 0.04) * noise_like(photo, random)[..., :1]
     if random.random() < 0.3:  # the print head's passes
-        lines = 1 + random.uniform(0.01, 0.04) * np.sin(
-            np.arange(len(photo), dtype=np.float32) * random.uniform(0.3, 2)
-        )
-        ink *= lines[:, None, None]
-    return ink * (1 + random.uniform(0.02, 0.1) * smooth_field(photo.shape, random, 3))
+        rows = np.arange(len(photo), dtype=np.float32)
+        ink *= (1 + random.uniform(0.01, 0.04) * np.sin(rows * random.uniform(0.3, 2)))[:, None, None]
+    grain = random.uniform(0, 0.03) * noise_like(photo, random)[..., :1]
+    return ink * (1 + grain + random.uniform(0.02, 0.1) * smooth_field(photo.shape, random, 3))
 
 
 def _displayed(photo: np.ndarray, random: Generator) -> np.ndarray:
-    cool = random.uniform(-0.03, 0.16)
-    cast = np.exp(np.array([cool, cool / 3, -cool]) + random.normal(0, 0.03, 3))
-    gain, gamma = log_uniform(random, 0.8, 1.45), log_uniform(random, 0.7, 1.6)
-    light = recolour(photo, gain * cast, random.uniform(-10, 30) * cast, random.uniform(0.7, 1.45), gamma)
-    glow = cv2.blur(light, (9, 9))
-    bloom = random.uniform(0, 0.3)
-    shown = cv2.addWeighted(light, 1 - bloom / 2, glow, bloom, 0, dtype=cv2.CV_32F)
-    if random.random() < 0.6:  # moiré: the beat of the screen's grid against the sensor's, bent by the lens
-        y, x = (np.arange(side, dtype=np.float32) for side in photo.shape[:2])
+    """A screen is a lamp: mostly brighter, bluer and harder than the room that the camera is set for."""
+    cool, pink = random.normal(0.06, 0.09), random.normal(0.03, 0.04)
+    cast = np.exp(np.array([cool, -pink, -0.6 * cool]))
+    gain = log_uniform(random, 0.55, 1) if random.random() < 0.2 else log_uniform(random, 0.95, 1.6)
+    veil = random.uniform(-12, 40) * cast**3
+    shown = recolour(photo, gain * cast, veil, random.uniform(0.75, 1.6), log_uniform(random, 0.75, 1.6))
+    light = shown.astype(np.float32)
+    y, x = (np.arange(side, dtype=np.float32) for side in photo.shape[:2])
+    if random.random() < 0.25:  # moiré: the beat of the screen's grid against the sensor's, bent by the lens
         angle, bend = random.uniform(0, np.pi), smooth_field(photo.shape, random, 3)[..., 0]
-        for turn in (0, np.pi / 2)[: random.integers(1, 3)]:
-            across, down = (
-                log_uniform(random, 0.25, 2.2) * np.array([np.cos(angle + turn), np.sin(angle + turn)])
-            ).tolist()
-            phase = across * x + down * y[:, None] + random.uniform(1, 14) * bend
-            split, depth = random.choice([0, 0.7, 2.1]).item(), log_uniform(random, 0.015, 0.09)
-            shown *= cv2.merge([1 + depth * np.sin(phase + split * channel) for channel in range(3)])
-    if random.random() < 0.2:  # the refresh against a rolling shutter
-        rows = np.arange(len(photo), dtype=np.float32)
-        shown *= (1 + random.uniform(0.02, 0.08) * np.sin(rows * random.uniform(0.03, 0.3)))[:, None, None]
-    return shown
+        across, down = (log_uniform(random, 0.3, 2.2) * np.array([np.cos(angle), np.sin(angle)])).tolist()
+        phase = across * x + down * y[:, None] + random.uniform(1, 14) * bend
+        split, depth = random.choice([0, 0.7, 2.1]).item(), log_uniform(random, 0.015, 0.07)
+        light *= cv2.merge([1 + depth * np.sin(phase + split * channel) for channel in range(3)])
+    if random.random() < 0.15:  # the refresh against a rolling shutter
+        light *= (1 + random.uniform(0.02, 0.08) * np.sin(y * random.uniform(0.03, 0.3)))[:, None, None]
+    return light
 
 
-def _mounted(face: np.ndarray, random: Generator, screen: bool, unit: float) -> tuple[np.ndarray, np.ndarray]:
-    """The photo with its margin or bezel, and where the photo starts in that."""
-    start = np.zeros(2)
-
-    def border(widths: np.ndarray, colour: np.ndarray) -> None:
-        nonlocal face, start
-        top, bottom, left, right = (widths * unit).astype(int).tolist()
-        face = cv2.copyMakeBorder(face, top, bottom, left, right, cv2.BORDER_CONSTANT, value=colour.tolist())
-        start += (left, top)
-
-    pale, dark = random.uniform(170, 255) + random.normal(0, 6, 3), random.uniform(3, 45) + random.normal(0, 3, 3)
-    if screen:
-        if random.random() < 0.35:  # a viewer's bars
-            border(
-                np.repeat(random.permutation([random.uniform(0.1, 0.7), 0]), 2), dark if random.random() < 0.7 else pale
-            )
-        border(np.repeat(random.uniform(0.03, [0.45, 0.2]), 2), dark if random.random() < 0.85 else pale)
-        if random.random() < 0.5:  # its rim or case
-            border(np.full(4, random.uniform(0.015, 0.06)), random.uniform(30, 200) + random.normal(0, 20, 3))
-    elif random.random() < 0.5:
-        border(random.uniform(0.04, 0.5) * random.uniform(0.6, 1.4, 4), pale)
-    return face, start
+def _add_controls(screen: np.ndarray, face: np.ndarray, random: Generator) -> None:
+    """An application's bars, words and buttons, above and below the face."""
+    height, width = screen.shape[:2]
+    dark = random.random() < 0.65
+    paper, ink = ((12,) * 3, (230,) * 3) if dark else ((245,) * 3, (40,) * 3)
+    above = int(random.uniform(0.1, 0.8) * max(face[1] - 0.2 * face[3], 0))
+    below = int(height - random.uniform(0.1, 0.9) * max(height - face[1] - 1.15 * face[3], 0))
+    step = max(7, int(min(width, height) * random.uniform(0.07, 0.13)))
+    for start, end in ((0, above), (below, height)):
+        if random.random() < 0.75:
+            screen[start:end] = paper
+        for row in range(start + step, end, step):
+            kind = random.random()
+            if kind < 0.4:
+                words = "".join(random.choice(list(string.ascii_lowercase + " " * 6), random.integers(4, 28)))
+                cv2.putText(screen, words, (step // 2, row), cv2.FONT_HERSHEY_SIMPLEX, step / 45, ink, 1, cv2.LINE_AA)
+            elif kind < 0.6:
+                for column in np.linspace(0, width, random.integers(5, 8))[1:-1].astype(int).tolist():
+                    cv2.circle(screen, (column, row - step // 3), step // 4, ink, 1, cv2.LINE_AA)
 
 
-def _scenery(other: Shot, size: tuple[int, int], random: Generator) -> np.ndarray:
-    picture = other[0]
-    height, width = (np.array(picture.shape[:2]) * random.uniform(0.6, 1)).astype(int)
-    top, left = random.integers(0, len(picture) - height + 1), random.integers(0, picture.shape[1] - width + 1)
-    return cv2.resize(picture[top : top + height, left : left + width], size)
-
-
-def _add_fingers(scene: np.ndarray, corners: np.ndarray, skin: np.ndarray, unit: float, random: Generator) -> None:
-    for side in random.permutation(4)[: random.integers(0, 3)]:
-        start, end = corners[side], corners[(side + 1) % 4]
-        along = (end - start) / np.linalg.norm(end - start)
-        place, angle = (
-            start + random.uniform(0.25, 0.7) * (end - start),
-            np.degrees(np.arctan2(along[1], along[0])) + 90,
-        )
-        for finger in range(random.integers(1, 5)):
-            centre = place + along * finger * 0.2 * unit + np.array([along[1], -along[0]]) * 0.1 * unit
-            tilt, shade = angle + random.normal(0, 12), random.uniform(0.65, 1.05)
-            for size, light in ((1, 0.7), (0.85, 0.9), (0.6, 1)):
-                axes = (0.55 * unit * size, 0.19 * unit * size)
-                cv2.ellipse(scene, (centre.tolist(), axes, tilt), (skin * shade * light).tolist(), -1, cv2.LINE_AA)
-
-
-def recapture(shot: Shot, other: Shot, random: Generator) -> Shot:
-    """`shot` as an attack, with part of `other` as the room behind it and in its glass."""
-    screen = random.random() < 0.6
-    photo, box = reframe(shot, random, (1.35, 3.6))
-    unit, centre = box[2], box[:2] + box[2:] / 2
-    skin = photo[min(max(int(centre[1]), 0), len(photo) - 1), min(max(int(centre[0]), 0), photo.shape[1] - 1)] + 10.0
-    photo = cv2.GaussianBlur(photo, (0, 0), random.uniform(0.3, 1.1))
-    sheet, start = _mounted((_displayed if screen else _printed)(photo, random), random, screen, unit)
-    if random.random() < (0.7 if screen else 0.4):  # glare
-        glare = smooth_field(sheet.shape, random, int(random.integers(2, 6))) - random.uniform(0, 1)
-        sheet += random.uniform(15, 80) * glare.clip(0, 1.5)
-    if screen and random.random() < 0.5:
-        sheet += random.uniform(0.05, 0.25) * cv2.blur(_scenery(other, sheet.shape[1::-1], random), (7, 7)).astype(
-            np.float32
-        )
-
-    # The camera's frame: about the face, and sometimes wholly inside the photo.
-    frame = np.minimum(box[2:] * log_uniform(random, 1.6, 4) * random.uniform(0.95, 1.15, 2), 700).astype(int)
-    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * sheet.shape[1::-1]
-    tilt = cv2.getRotationMatrix2D((0, 0), random.normal(0, 4), 1)[:, :2]
-    placed = (corners - start - centre) @ tilt.T + frame / 2 + random.normal(0, 0.04, (4, 2)) * unit
-    matrix = cv2.getPerspectiveTransform(corners.astype(np.float32), placed.astype(np.float32))
-    scene = recolour(
-        _scenery(other, tuple(frame.tolist()), random), random.uniform(0.35, 1) if screen else random.uniform(0.7, 1.1)
+def _rounded(shape: tuple[int, ...], inset: tuple[float, float], radius: float) -> np.ndarray:
+    """The opacity of a rectangle with round corners, `inset` (down, across) from a picture's edges."""
+    y, x = (
+        np.maximum(np.abs(np.arange(side, dtype=np.float32) - (side - 1) / 2) - float(side / 2 - gap - radius), 0)
+        for side, gap in zip(shape, inset, strict=False)
     )
-    bytes_ = cv2.add(sheet, (0.0,) * 4, dtype=cv2.CV_8U)  # type: ignore[call-overload]
-    cv2.warpPerspective(bytes_, matrix, scene.shape[1::-1], scene, cv2.INTER_LINEAR, cv2.BORDER_TRANSPARENT)
-    _add_fingers(scene, placed, skin, unit, random)
-    moved = cv2.perspectiveTransform((start + centre).reshape(1, 1, 2), matrix)[0, 0]
-    return cv2.GaussianBlur(scene, (3, 3), 0.5), np.concatenate([moved - box[2:] / 2, box[2:]])
+    return (float(radius) + 0.5 - np.sqrt(x**2 + y[:, None] ** 2)).clip(0, 1)
+
+
+def _over(top: np.ndarray, bottom: np.ndarray, opacity: np.ndarray) -> np.ndarray:
+    return cv2.blendLinear(top, bottom, opacity, 1 - opacity)
+
+
+def _medium(shot: Shot, kind: str, unit: float, random: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The print or the device, its opacity, and the face's box on it."""
+    _, widths, aspects = _MEDIA[kind]
+    extent = shot[1][2:] * unit / shot[1][2]
+    size = log_uniform(random, *widths) * unit * np.array([1, random.uniform(*aspects)])
+    size = np.maximum(size, 1.3 * extent).clip(16, 640).astype(int)
+    face = np.concatenate([(size - extent) * random.normal([0.5, 0.42], [0.13, 0.1]).clip(0.15, 0.85), extent])
+    scale = unit / shot[1][2]
+    source = cv2.GaussianBlur(shot[0], (0, 0), 0.3 / scale) if scale < 0.6 else shot[0]
+    move = np.column_stack([scale * np.eye(2), face[:2] - scale * shot[1][:2]])
+    blank = (245,) * 3 if kind == "print" or random.random() < 0.25 else (8,) * 3
+    # A picture that fills the screen leaves no edge near the face, which is the attack that is hardest to see.
+    border = cv2.BORDER_REPLICATE if kind != "print" and random.random() < 0.5 else cv2.BORDER_CONSTANT
+    photo = cv2.warpAffine(source, move, tuple(size.tolist()), borderMode=border, borderValue=blank)
+    short = float(size.min())
+    if kind == "print":
+        margin = int(random.uniform(0.02, 0.1) * short) * (random.random() < 0.4)
+        sheet = _printed(cv2.copyMakeBorder(photo, *[margin] * 4, cv2.BORDER_CONSTANT, value=blank), random)
+        return sheet, np.ones(sheet.shape[:2], np.float32), face + np.array([margin, margin, 0, 0])
+
+    if random.random() < 0.45:
+        _add_controls(photo, face, random)
+    phone = kind != "monitor"
+    if kind == "phone" and random.random() < 0.5:  # its own camera
+        cv2.circle(photo, (int(size[0] / 2), int(0.04 * short)), int(0.025 * short) + 1, (0, 0, 0), -1, cv2.LINE_AA)
+    across = int(random.uniform(0.025, 0.08) * short) + 2
+    down = int(across * log_uniform(random, 1, 3))
+    lit = cv2.copyMakeBorder(_displayed(photo, random), down, down, across, across, cv2.BORDER_REPLICATE)
+    body, radius = np.empty_like(lit), 1 + phone * random.uniform(0.04, 0.15) * short
+    body[:] = random_colour(random, 5, 50, 0.1) if random.random() < 0.92 else random_colour(random, 130, 240, 0.04)
+    if random.random() < 0.5:  # its rim or case
+        corner = body.shape[1] - 1, len(body) - 1
+        cv2.rectangle(body, (0, 0), corner, random_colour(random, 30, 190, 0.2).tolist(), max(2, across // 2))
+    device = _over(lit, body, _rounded(lit.shape, (down, across), max(1, radius - across)))
+    return device, _rounded(lit.shape, (0, 0), radius), face + np.array([across, down, 0, 0])
+
+
+def _add_hand(scene: np.ndarray, corners: np.ndarray, skin: np.ndarray, behind: bool, random: Generator) -> None:
+    """A palm and a wrist `behind` the medium, or else fingertips around its sides."""
+    width = float(min(np.linalg.norm(corners[1] - corners[0]), np.linalg.norm(corners[2] - corners[1])))
+
+    def limb(start: np.ndarray, end: np.ndarray, thickness: float) -> None:
+        draw_limb(scene, np.array([start, end]), thickness, skin * random.uniform(0.8, 1.1))
+
+    if behind:
+        palm = corners[2:].mean(0) + random.normal([0, -0.3], [0.3, 0.15]) * width
+        limb(palm, palm + random.normal([0, 2], [0.8, 0.1]) * width, random.uniform(0.7, 1.1) * width)
+        return
+    for (start, end), outwards, count in zip(
+        (corners[[0, 3]], corners[[1, 2]]), (-1, 1), random.permutation([1, random.integers(0, 5)]), strict=True
+    ):
+        first, thickness = random.uniform(0.25, 0.65), random.uniform(0.14, 0.24) * width
+        slope, along = random.uniform(0, 1.5), (end - start) / np.linalg.norm(end - start)
+        for finger in range(count):
+            tip = start + first * (end - start) + along * finger * thickness * random.uniform(1, 1.2)
+            tip[0] += outwards * random.uniform(-0.2, 0.4) * thickness
+            limb(tip, tip + np.array([outwards, slope]) * thickness * random.uniform(0.4, 1.6), thickness)
+
+
+def recapture(shot: Shot, behind: np.ndarray, unit: float, random: Generator) -> Shot:
+    """`shot` as an attack with a face `unit` pixels wide, in a frame that would otherwise show `behind`."""
+    kind = str(random.choice(list(_MEDIA), p=[share for share, _, _ in _MEDIA.values()]))
+    screen, size = kind != "print", (behind.shape[1], behind.shape[0])
+    medium, opacity, face = _medium(shot, kind, unit, random)
+    if random.random() < (0.55 if screen else 0.25):  # glare
+        glare = smooth_field(medium.shape, random, int(random.integers(2, 6))) - random.uniform(0, 1)
+        medium += random.uniform(10, 70) * glare.clip(0, 1.5)
+    if screen and random.random() < 0.4:  # the room, in the glass
+        mirrored = cv2.resize(cv2.blur(behind[::4, ::-4], (3, 3)), medium.shape[1::-1])
+        medium = cv2.addWeighted(medium, 1, mirrored, random.uniform(0.05, 0.25), 0, dtype=cv2.CV_32F)
+
+    box = place_face(size, unit, face[3] / face[2], random)
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * medium.shape[1::-1]
+    turned = (corners - face[:2] - face[2:] / 2) @ cv2.getRotationMatrix2D((0, 0), random.normal(0, 5), 1)[:, :2]
+    depth = 1 + (turned @ random.normal(0, 0.035, 2) / unit).clip(-0.3, 0.3)
+    placed = turned / depth[:, None] + box[:2] + box[2:] / 2
+    matrix = cv2.getPerspectiveTransform(corners.astype(np.float32), placed.astype(np.float32))
+
+    exposure = random.uniform(0.35, 1.05) if screen else random.uniform(0.8, 1.3)
+    scene = behind.astype(np.float32) * exposure
+    held = kind != "monitor" and random.random() < 0.7
+    skin = np.array([0.62, 0.74, 1]) * np.exp(random.normal(0, 0.05, 3)) * random.uniform(70, 220) * exposure
+    if held:
+        _add_hand(scene, placed, skin, True, random)
+    front = cv2.warpPerspective(medium, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+    cover = cv2.warpPerspective(opacity, matrix, size)
+    scene = _over(front, scene, cover)
+    if held:
+        _add_hand(scene, placed, skin, False, random)
+    if screen:  # bloom: its light spreads in the lens, over the bezel too
+        glow = cv2.GaussianBlur(cv2.resize(scene, None, fx=0.25, fy=0.25), (0, 0), random.uniform(0.7, 3))
+        scene = cv2.addWeighted(scene, 0.95, cv2.resize(glow**2 / 255, size), random.uniform(0.03, 0.3), 0)
+    if random.random() < (0.8 if screen else 0.4):  # something small is held nearer than a fixed lens can focus
+        scene = cv2.GaussianBlur(scene, (0, 0), log_uniform(random, 0.4, 1.5))
+    return as_bytes(scene), box

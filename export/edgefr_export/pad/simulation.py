@@ -1,0 +1,88 @@
+"""Whole camera frames of both classes, from bona fide pictures alone.
+
+Both classes have the same people, rooms, face sizes and cameras, so that only the recapture tells them apart.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from edgefr_export.augment import as_bytes, log_uniform, recolour, through_camera
+from edgefr_export.pad.faces import Sample
+from edgefr_export.pad.recapture import recapture
+from edgefr_export.pad.rooms import Size, room
+from edgefr_export.pad.staging import CutOut, Shot, cut_from_backdrop, stage
+
+_HEIGHT = 288  # of a frame: the smallest face's crop is still about as large as a model's input
+_FRAME_SHARE = 0.2  # of the people, where there are both frames and other faces
+_UNSTAGED_SHARE = 0.1  # of studio portraits, which keep their backdrop: a gate may have a plain one too
+
+
+@functools.lru_cache(256)
+def _cut_out(sample: Sample) -> CutOut | None:
+    return cut_from_backdrop(sample.load())
+
+
+def reframe(shot: Shot, random: Generator, extent: tuple[float, float]) -> Shot:
+    """A random window, `extent` face sizes across, with the face at most 56 to 110 pixels wide."""
+    picture, box = shot
+    whole = np.array(picture.shape[1::-1])
+    size = np.minimum(box[2:] * log_uniform(random, *extent) * random.uniform(0.9, 1.15, 2), whole)
+    corner = (box[:2] + box[2:] / 2 - size / 2 + random.normal(0, 0.1, 2) * (size - box[2:])).clip(0, whole - size)
+    (left, top), (width, height) = corner.astype(int), np.maximum(size, 8).astype(int)
+    window = picture[top : top + height, left : left + width]
+    if (scale := min(1, random.uniform(56, 110) / box[2], 600 / size.max())) < 0.9:
+        window = cv2.resize(window, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return window, (box - [left, top, 0, 0]) * (window.shape[1] / width)
+
+
+def through_webcam(picture: np.ndarray, random: Generator) -> np.ndarray:
+    """`through_camera`, after the faults of a cheap one: haze, motion, and a wrong white balance."""
+    if random.random() < 0.4:
+        haze, small = random.uniform(0.04, 0.25), cv2.resize(picture, (6, 5), interpolation=cv2.INTER_AREA)
+        picture = cv2.addWeighted(picture, 1 - haze, cv2.resize(small, picture.shape[1::-1]), haze, 0)
+    if random.random() < 0.2:
+        picture = cv2.blur(picture, tuple(random.permutation([1, random.integers(2, 7)]).tolist()))
+    if random.random() < 0.25:
+        warmth = random.uniform(-0.22, 0.22)
+        picture = recolour(picture, np.array([1 - warmth, 1, 1 + warmth]))
+    return through_camera(picture, random)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    faces: Sequence[Sample]  # any bona fide pictures. Those with a plain backdrop are put into rooms
+    frames: Sequence[Sample] = ()  # a camera's own bona fide frames, which stay in their room
+    panoramas: Sequence[Path] = ()
+
+    def _person(self, size: Size, width: float, random: Generator, well_lit: bool) -> Shot:
+        samples = self.faces if self.faces and not (self.frames and random.random() < _FRAME_SHARE) else self.frames
+        sample = samples[int(random.integers(len(samples)))]
+        if samples is self.frames or random.random() < _UNSTAGED_SHARE or (person := _cut_out(sample)) is None:
+            return reframe(sample.load(), random, (2, 5))
+        behind = room(size, self.panoramas, random)
+        if random.random() < 0.1 and (other := _cut_out(samples[int(random.integers(len(samples)))])):  # a queue
+            behind = stage(other, behind, width * random.uniform(0.35, 0.7), random, well_lit)[0].astype(np.float32)
+        return stage(person, behind, width, random, well_lit)
+
+    def frame(self, attack: bool, random: Generator) -> Shot:
+        """A new frame, as a camera would give it."""
+        size = int(_HEIGHT * random.choice([4 / 3, 4 / 3, 16 / 9])), _HEIGHT
+        width = _HEIGHT * log_uniform(random, 0.16, 0.46)
+        if attack:
+            photo = self._person((360, 400), random.uniform(65, 110), random, random.random() < 0.8)
+            if random.random() < 0.5:  # whoever holds it
+                behind = cv2.resize(self._person(size, random.uniform(60, 120), random, False)[0], size)
+            else:
+                behind = as_bytes(room(size, self.panoramas, random))
+            picture, box = recapture(photo, behind, width, random)
+        else:
+            picture, box = self._person(size, width, random, random.random() < 0.15)
+        return through_webcam(picture, random), box
