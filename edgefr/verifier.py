@@ -27,7 +27,7 @@ from edgefr.decide.decision import Decision
 from edgefr.decide.lane import Lane
 from edgefr.decide.recorder import DecisionRecorder, log_explanation
 from edgefr.decide.transaction import Step, Transaction, TransactionOptions
-from edgefr.engine.attack_check import analyze_for_attack, check_attack
+from edgefr.engine.attack_check import analyze_for_attack, check_attack, load_slow_pad
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
 from edgefr.engine.scheduler import Priority, Scheduler
@@ -102,7 +102,8 @@ class Verifier:
         with self._scheduler.lend(Priority.FRAME) as pipeline:
             pipeline.load_frame_networks()
             if not self._backend.device.runs_at_once:
-                check_against_cpu(pipeline, threads)
+                check_against_cpu(pipeline, threads, slow_pad=False)
+        self._threads, self._slow_pad_loaded = threads, not self.pack.slow_pad
         self.log = None if log is None else AuditLog(log, evidence_days, retention_days=retention_days)
         self._explanations = ExplanationQueue(self._scheduler)
         if self.log is not None:
@@ -132,6 +133,7 @@ class Verifier:
 
     def warm_up(self, sizes: Iterable[tuple[int, int]] = (), lane: str | None = None) -> None:
         """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
+        self._load_slow_pad()
         with self._scheduler.lend(Priority.FRAME) as pipeline:
             for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
                 pipeline.analyze(np.full((height, width, 3), 128, np.uint8), settings=self.lane(lane).settings)
@@ -253,6 +255,7 @@ class Verifier:
         """
         if not 0 < seconds <= MAX_DEADLINE:
             raise InputError(f"expected over 0 and up to {MAX_DEADLINE:g} seconds, got {seconds!r}")
+        self._load_slow_pad()
         scores, count, still, end = [], 0, is_still(source), time.monotonic() + seconds
         obstacles: set[str] = set()
         with closing(read_frames(source, self.settings.camera)) as frames:
@@ -298,6 +301,7 @@ class Verifier:
         options = TransactionOptions(deadline, explain, Bands(band, norm), label, where)
         with _named("reference", reference):
             enrolled = self.enroll(reference, lane=lane)
+        self._load_slow_pad()
         return Transaction(self._scheduler, recorder, enrolled, options)
 
     def verify(
@@ -356,6 +360,16 @@ class Verifier:
         if self.log is None:
             raise InputError("decisions are kept in the audit log, and this verifier has none: give it log=")
         return self.log
+
+    def _load_slow_pad(self) -> None:
+        """It is large, and comparing photos does without it, so it waits for the first work that checks for attacks."""
+        if self._slow_pad_loaded:
+            return
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
+            load_slow_pad(pipeline)
+            if not self._backend.device.runs_at_once:
+                check_against_cpu(pipeline, self._threads, slow_pad=True)
+        self._slow_pad_loaded = True
 
     def _subject(self, face: FaceLike, aligned: bool) -> tuple[Subject, float]:
         """A reference or an aligned crop, and the face's width in its photo: infinite where there is no photo."""

@@ -11,12 +11,16 @@ import toys
 from edgefr.backends.choose import gpu_problem
 from edgefr.cli.main import main
 from edgefr.media.images import load_image
+from edgefr.models.manifest import load_model
+from edgefr.models.store import find_file
 from edgefr.tools.demo import HOLDER, simulated_camera
 from faults import FaultyBackend
 
 SHARED = Path(os.environ.get("EDGEFR_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
 pytest_plugins = ["stand_in.plugin", "strict_gpu"]
+# From the user's own cache, which the tests otherwise leave alone.
+PULLED_BACKBONE = find_file(load_model("lmfd-dinov2").manifest.backbone, ())
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -78,10 +82,13 @@ def embedded():
 
 
 @pytest.fixture(scope="session")
-def models():
+def models(tmp_path_factory):
     if not (SHARED / "models").is_dir():
         pytest.skip("needs the real models: set EDGEFR_SHARED")
-    return SHARED / "models"
+    folder = tmp_path_factory.mktemp("models")
+    for path in [*(SHARED / "models").iterdir(), *filter(None, [PULLED_BACKBONE])]:
+        (folder / path.name).symlink_to(path)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -93,12 +100,24 @@ def data():
 
 @pytest.fixture(scope="session")
 def real(models):
+    """The standard pack without its slow PAD model."""
+    return edgefr.Verifier("cpu", models=models, pad="minifasnet")
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    if PULLED_BACKBONE is None:
+        pytest.skip("needs the standard pack's backbone: run `edgefr models pull lmfd-dinov2`")
+
+
+@pytest.fixture(scope="session")
+def standard(models, backbone):
     return edgefr.Verifier("cpu", models=models)
 
 
 @pytest.fixture(scope="session", params=["embedded", "real"])
 def shipped(request):
-    """Each pack that users get. The standard one runs where its models are."""
+    """Each pack that users get: the standard one where its models are, and without its slow PAD model."""
     return request.getfixturevalue(request.param)
 
 

@@ -39,7 +39,7 @@ def test_only_the_demo_changes_over_and_it_says_so(cli, offline, tmp_path):
         assert status == 2 and "--pack embedded" in err
 
 
-def test_the_demo_takes_the_standard_pack_where_it_is(cli, offline, models):
+def test_the_demo_takes_the_standard_pack_where_it_is(cli, offline, models, backbone):
     _, out, err = cli("demo", "--models", models, "--json")
     assert (out["pack"], err, [item["outcome"] for item in out["decisions"]]) == ("standard", "", ["accept", "reject"])
 
@@ -51,9 +51,11 @@ def test_a_network_that_never_answers_is_not_waited_for(monkeypatch):
     over.set()
 
 
-def test_the_main_job(shipped, clip):
-    assert shipped.verify(HOLDER, clip).accepted
-    decision = shipped.verify(HOLDER, list(travellers())[1][1])
+@pytest.mark.parametrize("pack", ["embedded", "standard"])
+def test_the_main_job(request, pack, clip):
+    verifier = request.getfixturevalue(pack)
+    assert verifier.verify(HOLDER, clip).accepted
+    decision = verifier.verify(HOLDER, list(travellers())[1][1])
     assert (decision.outcome, decision.explanation.kind) == ("reject", "match")
 
 

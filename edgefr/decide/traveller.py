@@ -50,8 +50,11 @@ class Traveller:
 
     def check(self, pipeline: Pipeline) -> None:
         """Gives the whole attack check to each usable frame that has not had it."""
-        moments = [scores.moment for scores in self.evidence.usable[self._checked :]]
-        checked = check_attack(pipeline, [self._kept[moment].analysis for moment in moments])
+        unchecked = self.evidence.usable[self._checked :]
+        moments = [scores.moment for scores in unchecked]
+        # If any of them is a picture of the holder, it is the one that looks most like the holder.
+        likest = max(range(len(unchecked)), key=lambda index: unchecked[index].match)
+        checked = check_attack(pipeline, [self._kept[moment].analysis for moment in moments], likest)
         for moment, analysis in zip(moments, checked, strict=True):
             assert analysis.attack_score is not None
             self._kept[moment] = self._kept[moment]._replace(analysis=analysis)

@@ -17,27 +17,48 @@ _BATCH = 6
 
 def has_more_to_check(pack: Pack) -> bool:
     """Whether the whole check can give another score than `Pipeline.analyze`."""
-    return any(model.manifest.input.either_order for model in pack.pad)
+    return bool(pack.slow_pad) or any(model.manifest.input.either_order for model in pack.pad)
 
 
-def check_attack(pipeline: Pipeline, frames: Sequence[Analysis]) -> list[Analysis]:
+def check_attack(pipeline: Pipeline, frames: Sequence[Analysis], chosen: int = 0) -> list[Analysis]:
     """The same frames, each with its final attack score and with the crops that gave it.
 
-    A model that leans on colour misses prints if a camera's RGB is taken for BGR, while live faces still pass. So it
-    sees each crop with red and blue swapped too, and the order that is more suspect counts.
+    The slow PAD models see only the frame `chosen`, and their scores count for all: the frames are a moment apart.
+    """
+    pack, slow_crops = pipeline.pack, frames[chosen].pad_crops[len(pipeline.pack.quick_pad) :]
+    slow = tuple(
+        float(attack_scores(model, pipeline.run_crops(model, [crop])[0, 0]))
+        for model, crop in zip(pack.slow_pad, slow_crops, strict=True)
+    )
+    return [
+        replace(frame, attack_score=pack.fused((*frame.pad_scores, *slow)), pad_scores=(*frame.pad_scores, *slow))
+        for frame in _in_the_more_suspect_order(pipeline, frames)
+    ]
+
+
+def _in_the_more_suspect_order(pipeline: Pipeline, frames: Sequence[Analysis]) -> list[Analysis]:
+    """A model that leans on colour misses prints if a camera's RGB is taken for BGR, while live faces still pass.
+
+    So it sees each crop with red and blue swapped too, and the order with the higher score counts.
     """
     scores, crops = np.array([frame.pad_scores for frame in frames]), [list(frame.pad_crops) for frame in frames]
-    for index, model in enumerate(pipeline.pack.pad):
+    for index, model in enumerate(pipeline.pack.quick_pad):
         if model.manifest.input.either_order:
             for own in crops:
                 own[index] = own[index][..., ::-1]
             logits = pipeline.run_in_batches_of(_BATCH, model, [own[index] for own in crops])
             scores[:, index] = attack_scores(model, logits)
     swapped = (
-        replace(frame, attack_score=float(row.mean()), pad_scores=tuple(row.tolist()), pad_crops=tuple(own))
+        replace(frame, pad_scores=tuple(row.tolist()), pad_crops=tuple(own))
         for frame, row, own in zip(frames, scores, crops, strict=True)
     )
-    return [max(pair, key=lambda frame: frame.attack_score or 0) for pair in zip(frames, swapped, strict=True)]
+    return [max(pair, key=lambda frame: sum(frame.pad_scores)) for pair in zip(frames, swapped, strict=True)]
+
+
+def load_slow_pad(pipeline: Pipeline) -> None:
+    """So that a missing model fails before a transaction begins, and no traveller waits for it to load."""
+    for model in pipeline.pack.slow_pad:
+        pipeline.run_crops(model, [np.zeros((model.crop.size, model.crop.size, 3), np.uint8)])
 
 
 def analyze_for_attack(pipeline: Pipeline, picture: Picture, search: bool) -> Analysis:

@@ -80,16 +80,16 @@ class Pipeline:
                 return Analysis(**self.origin, timings=dict(timings))
             (crop,), logits = self._align.crops(), [output for pad in self._pads for output in pad.outputs()]
             embedding = unit(self._embed.outputs()[0]) if embed else None
-            pad_scores = tuple(float(score) for score in map(attack_scores, self.pack.pad, logits))
+            pad_scores = tuple(float(score) for score in map(attack_scores, self.pack.quick_pad, logits))
             small_copy = partial(self._reducer.reduce, frame, _COLOUR_SIDE)
             return Analysis(
                 **self.origin,
                 face=face,
                 quality=quality.assess(face, crop, embedding, window, small_copy, self.pack, settings),
-                attack_score=sum(pad_scores) / len(pad_scores),
+                attack_score=self.pack.fused(pad_scores),
                 embedding=embedding,
                 crop=crop,
-                pad_crops=tuple(crop for stage in self._pad_crops for crop in stage.crops()),
+                pad_crops=tuple(crop for stage in (*self._pad_crops, *self._slow_pad_crops) for crop in stage.crops()),
                 pad_scores=pad_scores,
                 timings=dict(timings),
             )
@@ -154,7 +154,8 @@ class Pipeline:
     # The stages, and the plans that are made of them.
 
     def _frame_plan(self, embed: bool) -> Plan:
-        return Plan(then=self._balance, side_by_side=(self._embed if embed else self._align, *self._pads))
+        branches = (self._embed if embed else self._align, *self._pads, *self._slow_pad_crops)
+        return Plan(then=self._balance, side_by_side=branches)
 
     def _run_on_view(self, view: View, plan: Plan = _ONLY_FIND) -> Face | None:
         """Finds a face in `view`, and runs `plan` on it."""
@@ -183,8 +184,13 @@ class Pipeline:
     @cached_property
     def _pad_crops(self) -> tuple[CropFace, ...]:
         # On a CPU the padding of grouped layers costs more than their fewer steps save.
-        networks = self.pack.pad if self._device.runs_at_once else grouped(self.pack.pad)
+        networks = self.pack.quick_pad if self._device.runs_at_once else grouped(self.pack.quick_pad)
         return tuple(CropFace("pad", self.backend, network, self._buffers) for network in networks)
+
+    @cached_property
+    def _slow_pad_crops(self) -> tuple[CropFace, ...]:
+        """Their networks run later, if the frame turns out to decide. By then the frame itself is gone."""
+        return tuple(CropFace("pad", self.backend, model, self._buffers) for model in self.pack.slow_pad)
 
     @cached_property
     def _pads(self) -> tuple[RunNetwork, ...]:

@@ -23,8 +23,11 @@ def sample_frame() -> np.ndarray:
     return np.pad(load_image(ASSETS / "astronaut.jpg")[:480], ((0, 0), (128, 0), (0, 0)), mode="edge")
 
 
-def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
-    """Position in face widths, embeddings as 1 − cosine, and the attack score as it is."""
+def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> dict[str, float]:
+    """Position in face widths, embeddings as 1 − cosine, and the attack score as it is.
+
+    Without `slow_pad`, the slow PAD models are not loaded.
+    """
     frame = sample_frame()
     ours, theirs = tested.analyze(frame), trusted.analyze(frame)
     if ours.face is None or theirs.face is None:
@@ -34,7 +37,7 @@ def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
     assert ours.embedding is not None and theirs.embedding is not None and theirs.crop is not None
     assert ours.attack_score is not None and theirs.attack_score is not None
     attack = [abs(ours.attack_score - theirs.attack_score)]
-    for model, crop in zip(tested.pack.pad, theirs.pad_crops, strict=True):
+    for model, crop in zip(tested.pack.pad if slow_pad else tested.pack.quick_pad, theirs.pad_crops, strict=False):
         # Upside down, so that a model which calls everything bona fide does not pass.
         first, second = (attack_scores(model, side.run_crops(model, [crop[::-1]])) for side in (tested, trusted))
         attack.append(float(np.abs(first - second).max()))
@@ -47,13 +50,13 @@ def differences(tested: Pipeline, trusted: Pipeline) -> dict[str, float]:
     }
 
 
-def check_against_cpu(tested: Pipeline, threads: int | None) -> None:
+def check_against_cpu(tested: Pipeline, threads: int | None, slow_pad: bool) -> None:
     with closing(open_backend("cpu", threads=threads)) as backend:
-        check_agreement(tested, Pipeline(tested.pack, backend, tested.settings))
+        check_agreement(tested, Pipeline(tested.pack, backend, tested.settings), slow_pad)
 
 
-def check_agreement(tested: Pipeline, trusted: Pipeline) -> None:
-    for name, difference in differences(tested, trusted).items():
+def check_agreement(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> None:
+    for name, difference in differences(tested, trusted, slow_pad).items():
         if not difference <= TOLERANCE[name]:
             raise DeviceError(
                 f"{tested.origin['backend']} is refused: its {name} differs from the CPU's by {difference:.3g}, "

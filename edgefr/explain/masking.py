@@ -68,7 +68,7 @@ def explain_attack(pipeline: Pipeline, reference: Reference | None, frame: Analy
         for model, crop in zip(pipeline.pack.pad, frame.pad_crops, strict=True)
     ]
     slots = max(map(len, each))
-    scores = np.mean([np.pad(item, (0, slots - len(item)), constant_values=item[0]) for item in each], axis=0)
+    scores = pipeline.pack.fused([np.pad(item, (0, slots - len(item)), constant_values=item[0]) for item in each])
     shown = reference.crop if reference else None
     _, widest = max(zip(pipeline.pack.pad, frame.pad_crops, strict=True), key=lambda pair: pair[0].crop.scale)
     pictures = {"reference": shown, "probe": frame.crop, "scene": widest}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, field
@@ -30,6 +30,7 @@ from edgefr.models.manifest import (
 from edgefr.models.store import models_folder, read_model
 
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
+_GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 
 
 class Calibration(Record, frozen=True):
@@ -69,7 +70,7 @@ class Pack:
     name: str
     detector: Model
     embedder: Model
-    pad: tuple[Model, ...]
+    pad: tuple[Model, ...]  # `quick_pad`, and then `slow_pad`
     match: Calibration | None
     attack: Calibration | None
     refer_margin: float
@@ -77,6 +78,23 @@ class Pack:
     @property
     def models(self) -> tuple[Model, ...]:
         return (self.detector, self.embedder, *self.pad)
+
+    @property
+    def slow_pad(self) -> tuple[Model, ...]:
+        """The PAD models on a large backbone. They run only on frames that decide, unless there are no others."""
+        slow = tuple(filter(_is_slow, self.pad))
+        return slow if len(slow) < len(self.pad) else ()
+
+    @property
+    def quick_pad(self) -> tuple[Model, ...]:
+        """The PAD models that run on every frame."""
+        return self.pad[: len(self.pad) - len(self.slow_pad)]
+
+    def fused(self, scores: Sequence[Any]) -> Any:
+        """One attack score from each PAD model's, or one array of them. The quick and the slow ones weigh half each."""
+        quick, slow = scores[: len(self.quick_pad)], scores[len(self.quick_pad) :]
+        mean = sum(quick) / len(quick)
+        return (mean + sum(slow) / len(slow)) / 2 if slow else mean
 
     def fmr(self, score: float | None) -> float | None:
         """The share of the calibration's impostor pairs that score this high. Past them all, the least it can show."""
@@ -121,6 +139,10 @@ class Pack:
         return self.attack.threshold if self.attack else None
 
 
+def _is_slow(model: Model) -> bool:
+    return model.manifest.backbone is not None
+
+
 def load_pack(
     name: PathLike = "standard",
     *,
@@ -155,7 +177,7 @@ def load_pack(
         title,
         finder,
         embedders[0],
-        tuple(pads),
+        tuple(sorted(pads, key=_is_slow)),
         _calibration(record.match, embedders),
         _calibration(record.attack, pads),
         record.refer_margin,
@@ -165,7 +187,9 @@ def load_pack(
 def _calibration(of_pack: Calibration | None, models: Sequence[Model]) -> Calibration | None:
     if of_pack is not None and of_pack.fits(models):
         return of_pack
-    manifest = models[0].manifest
+    manifest, folders = models[0].manifest, sorted(model.folders[0] for model in models)
+    if any(folders == sorted(BUILTIN.absolute() / name for name in group) for group in PAD_GROUPS.values()):
+        return Calibration(_GROUP_THRESHOLD, tuple(model.manifest.sha256 for model in models))
     if len(models) == 1 and manifest.threshold is not None:
         return Calibration(manifest.threshold, (manifest.sha256,))
     return None

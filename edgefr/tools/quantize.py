@@ -95,7 +95,8 @@ def quantize_pack(
         pack = replace(pack, embedder=embedder, match=carried(pack.match, [embedder]))
     if "pad" in roles:
         pads = [
-            _quantized(pipeline, pad, [f.pad_crops[slot] for f in frames], scratch) for slot, pad in enumerate(pack.pad)
+            pad if pad.manifest.backbone else _quantized(pipeline, pad, [f.pad_crops[slot] for f in frames], scratch)
+            for slot, pad in enumerate(pack.pad)  # a backbone is no row of convolutions, and is not ours to rewrite
         ]
         pack = replace(pack, pad=tuple(pads), attack=carried(pack.attack, pads))
     return pack

@@ -144,7 +144,7 @@ def test_compiled_networks_give_the_same_results(toy):
 
 def test_the_cpus_rewrites_leave_the_standard_networks_as_they_were(models):
     onnxruntime = pytest.importorskip("onnxruntime")
-    for model in load_pack(models=models).models:
+    for model in load_pack(models=models, pad="minifasnet").models:
         plain, blocked = (prepare(read_model(model), model.manifest) for _ in range(2))
         keep_blocked(blocked)
         side = model.crop.size if model.manifest.input.crop else 96

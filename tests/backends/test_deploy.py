@@ -103,6 +103,14 @@ def test_engines_build_for_every_shipped_network(models):
     assert_engines_build(*pack.models, load_model("espressif-mbf", models=models), int8=True)
 
 
+def test_the_engine_of_the_standard_packs_slow_pad_builds(standard):
+    pytest.importorskip("tensorrt_rtx")
+    (model,) = standard.pack.slow_pad
+    assert (
+        Engines("tensorrt-rtx", True, "").plan(model, profile_for(model, (1, 3, *[model.crop.size] * 2)))[1:4] == b"trt"
+    )
+
+
 def test_engines_build_for_the_embedded_pack():
     assert_engines_build(*load_pack("embedded").models[:2])
 
@@ -114,7 +122,7 @@ def test_the_profiles_that_are_built_ahead_serve_every_default_shape():
         (pack.detector, (1, 3, *sides)) for sides in ((256, 320), (320, 32), (192, 192), (640, 640), (1280, 1280))
     ]
     shapes += [(pack.embedder, (batch, 3, 112, 112)) for batch in (1, 11, 22, 32, 34, 64)]
-    for model, shape in shapes + [(pad, (batch, 3, 80, 80)) for pad in pack.pad for batch in (1, 9, 58)]:
+    for model, shape in shapes + [(pad, (batch, 3, 80, 80)) for pad in pack.quick_pad for batch in (1, 9, 58)]:
         profile = profile_for(model, shape)
         assert (model, profile) in built
         assert np.all(np.diff([profile.least, shape, profile.most], axis=0) >= 0)

@@ -23,13 +23,18 @@ def toy_clips(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["toy", "standard"])
+@pytest.fixture(params=["toy", "minifasnet"])
 def site(request, monkeypatch):
     """A folder of clips, and the options that name the pack for them."""
     if request.param == "toy":
-        monkeypatch.setattr("edgefr.engine.self_check.probe_frame", toys.frame)  # the toy detector finds no real face
+        monkeypatch.setattr("edgefr.engine.self_check.sample_frame", toys.frame)  # the toy detector finds no real face
         return request.getfixturevalue("toy_clips"), ["--pack", request.getfixturevalue("toy_pack")]
-    return request.getfixturevalue("data") / "clips", ["--models", request.getfixturevalue("models")]
+    return request.getfixturevalue("data") / "clips", [
+        "--models",
+        request.getfixturevalue("models"),
+        "--pad",
+        "minifasnet",
+    ]
 
 
 @pytest.mark.parametrize(("clip", "outcome", "explained"), CASES)
@@ -47,3 +52,13 @@ def test_the_three_verdicts(cli, site, backend, clip, outcome, explained, reques
     if counters and explained:  # the masked copies were made by the fused kernel, after the last frame
         last = counters.launches[-1]
         assert (last.name, last.grid[1]) == ("mask_bands", 1 + len(decision["explanation"]["bands"]))
+
+
+@pytest.mark.parametrize(("clip", "outcome", "explained"), CASES)
+def test_the_three_verdicts_with_the_whole_standard_pack(
+    cli, stand_in, data, models, backbone, clip, outcome, explained
+):
+    """Only on the stand-in, because the backbone is too large for `bench/gpu.sh`'s kit."""
+    words = ["verify", data / "clips" / "0004_reference.jpg", data / "clips" / clip, "--models", models]
+    decision = cli(*words, "--device", "cuda", "--json")[1]
+    assert (decision["outcome"], (decision["explanation"] or {}).get("kind")) == (outcome, explained)
