@@ -26,6 +26,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
+    from edgefr.audit.reviews import ReviewConflictError
     from edgefr.core.reference import Reference
     from edgefr.core.results import Analysis, Comparison, Face, Outcome, Prompt
     from edgefr.core.settings import Settings
@@ -56,6 +57,7 @@ __all__ = [
     "PoorPictureError",
     "Prompt",
     "Reference",
+    "ReviewConflictError",
     "Settings",
     "Step",
     "Transaction",
@@ -76,6 +78,7 @@ _HOMES = {
     "Outcome": "core.results",
     "Prompt": "core.results",
     "Reference": "core.reference",
+    "ReviewConflictError": "audit.reviews",
     "Settings": "core.settings",
     "Step": "decide.transaction",
     "Transaction": "decide.transaction",

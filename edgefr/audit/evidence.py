@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,15 @@ class EvidenceFolder:
             target.mkdir(0o700, exist_ok=True)
             with suppress(FileNotFoundError):  # it has just expired
                 write_file(target / path.name, path.read_bytes(), private=True)
+
+    def erase(self, decisions: Collection[str]) -> None:
+        """Deletes these decisions' pictures now."""
+        try:
+            for path in self._folder.glob("[0-9]*-*-*"):
+                if path.name.split("-")[1] in decisions:
+                    path.unlink(missing_ok=True)
+        except OSError as error:
+            raise LogError(f"cannot erase evidence: {error}") from error
 
     def expire(self) -> None:
         now = time.time()

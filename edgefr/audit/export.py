@@ -20,6 +20,7 @@ _PLAIN = (
     "pack",
 )
 _OVERRIDE = ("outcome", "officer", "note", "time")
+_LAST = ("lane", "final_outcome", "erased")
 
 
 def write_lines(log: AuditLog, file: TextIO) -> None:
@@ -30,10 +31,11 @@ def write_lines(log: AuditLog, file: TextIO) -> None:
 def _row(entry: Entry) -> list[object]:
     override = entry["overrides"][-1] if entry["overrides"] else {}
     summary = (entry["explanation"] or {}).get("summary")
-    return [*map(entry.get, _PLAIN), " ".join(entry["reasons"]), summary, *map(override.get, _OVERRIDE)]
+    reasons = " ".join(entry["reasons"])
+    return [*map(entry.get, _PLAIN), reasons, summary, *map(override.get, _OVERRIDE), *map(entry.get, _LAST)]
 
 
 def write_csv(log: AuditLog, file: TextIO) -> None:
     """Newest first, each decision with its last override."""
-    header = (*_PLAIN, "reasons", "explanation", *(f"override_{name}" for name in _OVERRIDE))
+    header = (*_PLAIN, "reasons", "explanation", *(f"override_{name}" for name in _OVERRIDE), *_LAST)
     write_rows(file, header, map(_row, log.entries()))

@@ -2,44 +2,35 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
+import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from edgefr.audit import schema
 from edgefr.audit.locks import PROCESS_LOCK, WAIT_SECONDS, folder_lock
-from edgefr.core.errors import LogError
+from edgefr.audit.records import FIRST_HASH, Record, check_chain, split
+from edgefr.core.errors import InputError, LogError
 
-FORMAT = 1
 FILE = "audit.sqlite"
-FIRST_HASH = "0" * 64
-FLAGGED = "kind = 'decision' AND json_extract(body, '$.outcome') IN ('reject', 'refer')"
 _PAGE = 1000  # records in one read, so that a long one holds up no writer
-_INSERT = "INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)"
-_SCHEMA = (
-    "CREATE TABLE records (number INTEGER PRIMARY KEY AUTOINCREMENT, time TEXT NOT NULL, kind TEXT NOT NULL,"
-    " decision TEXT NOT NULL, body TEXT NOT NULL, hash TEXT NOT NULL)",
-    "CREATE INDEX by_decision ON records (decision)",
-    f"CREATE INDEX flagged ON records (number) WHERE {FLAGGED}",
-    f"PRAGMA user_version = {FORMAT}",
-)
+_LEAST_FREE_BYTES = 2**18  # on a disk that can take a decision
+# SQLite overwrites a row in place if its size stays. A shorter one would move its neighbours, and leave copies of them.
+_BLANK = "UPDATE records SET {0} = printf('%*s', length({0}), '') WHERE {0} IS NOT NULL"
+_COLUMNS = "number, time, kind, decision, body, hash, nullif(trim(private), ''), nullif(trim(former_hash), '')"
 
 
-class Record(NamedTuple):
-    number: int
-    time: str
-    kind: str
-    decision: str  # the id of the decision that it is about
-    body: str  # JSON
-    hash: str = ""
-
-    def hash_after(self, previous: str) -> str:
-        return hashlib.sha256("\n".join(map(str, (previous, *self[:-1]))).encode()).hexdigest()
+def time_text(moment: datetime) -> str:
+    """A time as a record holds it, which sorts as text. One with no zone is UTC."""
+    try:
+        utc = moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+    except OverflowError:
+        raise InputError(f"the time {moment} is out of range") from None
+    return utc.isoformat(timespec="milliseconds")
 
 
 class HashChain:
@@ -50,6 +41,7 @@ class HashChain:
     """
 
     def __init__(self, folder: Path, create: bool) -> None:
+        """With `create`, a missing log is made and one of format 1 is migrated. Without it, reading changes no file."""
         self.path, self._closed = folder.absolute() / FILE, False
         self._last_appended: Record | None = None
         with self._reporting("open"):
@@ -63,17 +55,19 @@ class HashChain:
         self._address = self.path.as_uri() + ("?immutable=1" if archived else "?mode=rw")
         with self._connection("open") as db:
             if create:
-                _create_tables(db)
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-                raise ValueError(f"this release reads format {FORMAT}, and the file has {version}")
+                schema.create_tables(db)
+            if (version := schema.format_of(db)) not in (1, schema.FORMAT):
+                raise ValueError(f"this release reads format 1 and {schema.FORMAT}, and the file has {version}")
             if create:
-                _leave_wal_mode(db)
+                _prepare_to_write(db)
 
     @contextmanager
     def _reporting(self, verb: str) -> Iterator[None]:
         try:
             with PROCESS_LOCK:
                 yield
+        except InputError:
+            raise
         except (sqlite3.Error, OSError, ValueError) as error:
             raise LogError(f"cannot {verb} the log {self.path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -84,23 +78,58 @@ class HashChain:
                 raise ValueError("it is closed")
             with closing(sqlite3.connect(self._address, WAIT_SECONDS, isolation_level=None, uri=True)) as db:
                 db.execute("PRAGMA synchronous = EXTRA")  # with FULL, a power cut can undo the last commit
+                db.execute("PRAGMA secure_delete = ON")
                 yield db
 
-    def append(self, kind: str, decision: str, body: dict[str, Any]) -> Record:
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which is durable when the block ends."""
         with self._connection("write") as db:
-            text = json.dumps(body, allow_nan=False, separators=(",", ":"))
-            _leave_wal_mode(db)
+            _prepare_to_write(db)
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 self._check_same_log(db)
-                last = db.execute("SELECT hash FROM records ORDER BY number DESC LIMIT 1").fetchone()
-                time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-                record = Record(_last_number(db) + 1, time, kind, decision, text)
-                record = record._replace(hash=record.hash_after(last[0] if last else FIRST_HASH))
-                db.execute(_INSERT, record)
+                yield db
+                last = _select(db, "ORDER BY number DESC LIMIT 1")
             self._check_same_log(db)  # SQLite writes on into a file that was deleted meanwhile
-            self._last_appended = record
-        return record
+            self._last_appended = last[0] if last else None
+
+    def append(
+        self, kind: str, decision: str, body: dict[str, Any], check: Callable[[list[Record]], None] | None = None
+    ) -> Record:
+        """`check` sees the decision's records so far, while nobody else can add one, and may raise."""
+        with self._writing() as db:
+            if check is not None:
+                check(_select(db, "WHERE decision = ? ORDER BY number", (decision,)))
+            return _insert(db, kind, decision, body)
+
+    def erase(self, decisions: Sequence[str], cause: str) -> None:
+        """Overwrites the private parts of these decisions' records, and records that, unless it is done already."""
+        with self._writing() as db:
+            for decision in decisions:
+                records = _select(db, "WHERE decision = ?", (decision,))
+                if any(item.private for item in records) or all(item.kind != "erasure" for item in records):
+                    db.execute(f"{_BLANK.format('private')} AND decision = ?", (decision,))
+                    _insert(db, "erasure", decision, {"cause": cause})
+
+    def forget_former_hashes(self) -> None:
+        """Overwrites the hashes of format 1, which had no salt, and so can confirm a guess at erased text."""
+        with self._writing() as db:
+            db.execute(_BLANK.format("former_hash"))
+
+    def upgrade(self) -> None:
+        """Migrates a log of format 1 that was opened only to be read."""
+        with self._connection("write") as db:
+            _prepare_to_write(db)
+
+    def check_writable(self) -> None:
+        """Raises what the next write would, as far as that can be told without writing."""
+        with self._connection("write") as db:
+            self._check_same_log(db)
+            if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
+                raise ValueError("it is read-only")
+            if shutil.disk_usage(self.path.parent).free < _LEAST_FREE_BYTES:
+                raise ValueError("its disk is full")
 
     def _check_same_log(self, db: sqlite3.Connection) -> None:
         """Refuses another file under the log's name, and an older copy that was written over it."""
@@ -111,7 +140,14 @@ class HashChain:
 
     def select(self, clauses: str, values: Sequence[object] = ()) -> list[Record]:
         with self._connection("read") as db:
-            return [Record(*row) for row in db.execute(f"SELECT * FROM records {clauses}", values)]
+            if schema.format_of(db) == 1:
+                schema.show_as_format_2(db)
+            db.create_function("casefold", 1, str.casefold)  # SQLite's own `lower` knows only ASCII
+            return _select(db, clauses, values)
+
+    def last_number(self) -> int:
+        with self._connection("read") as db:
+            return schema.last_number(db)
 
     def __iter__(self) -> Iterator[Record]:
         number = -(2**63)
@@ -121,31 +157,29 @@ class HashChain:
 
     def verify(self, known: str | None = None) -> tuple[int, str, str | None]:
         """How many records are sound, the last one's hash, and what is wrong. `known` is a hash noted earlier."""
-        with self._connection("read") as db:
-            written = _last_number(db)
-        count, head, seen = 0, FIRST_HASH, known in (None, FIRST_HASH)
-        for record in self:
-            if record.number != count + 1:
-                return count, head, f"record {count + 1} is missing"
-            if record.hash != record.hash_after(head):
-                return count, head, f"record {record.number} was altered"
-            count, head, seen = count + 1, record.hash, seen or record.hash == known
-        if count < written:
-            return count, head, f"record {count + 1} is missing"
-        return count, head, None if seen else "no record has the given hash, so the log was cut short or rewritten"
+        return check_chain(self, self.last_number(), known)
 
     def copy_to(self, path: Path) -> None:
-        """Writes every record into the empty file `path`. It reads page by page, so no writer waits for long."""
+        """Writes every record into the empty file `path`, in the log's own format.
+
+        It reads page by page, so no writer waits for long.
+        """
         with self._connection("read") as db:
-            written = _last_number(db)
+            written, version = schema.last_number(db), schema.format_of(db)
+            tables = db.execute(
+                "SELECT sql FROM sqlite_master WHERE tbl_name = 'records' ORDER BY type DESC"
+            ).fetchall()
+            width = len(db.execute("PRAGMA table_info(records)").fetchall())
         try:
-            with closing(sqlite3.connect(path, isolation_level=None)) as copy:
-                _create_tables(copy)
-                with copy:
-                    copy.execute("BEGIN")
-                    # With the count, the copy too shows whether records were removed from the end.
-                    copy.execute("INSERT INTO sqlite_sequence VALUES ('records', ?)", (written,))
-                    copy.executemany(_INSERT, self)
+            with closing(sqlite3.connect(path, isolation_level=None)) as copy, copy:
+                copy.execute("PRAGMA secure_delete = ON")
+                copy.execute("BEGIN")
+                for statement in (*(sql for (sql,) in tables), f"PRAGMA user_version = {version}"):
+                    copy.execute(statement)
+                # With the count, the copy too shows whether records were removed from the end.
+                copy.execute("INSERT INTO sqlite_sequence VALUES ('records', ?)", (written,))
+                insert = f"INSERT INTO records VALUES ({', '.join('?' * width)})"
+                copy.executemany(insert, (record[:width] for record in self))
         except sqlite3.Error as error:
             raise LogError(f"cannot copy the log into {path.parent}: {error}") from error
 
@@ -154,20 +188,27 @@ class HashChain:
             self._closed = True
 
 
-def _create_tables(db: sqlite3.Connection) -> None:
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in _SCHEMA:
-                db.execute(statement)
+def _select(db: sqlite3.Connection, clauses: str, values: Sequence[object] = ()) -> list[Record]:
+    return [Record(*row) for row in db.execute(f"SELECT {_COLUMNS} FROM records {clauses}", values)]
 
 
-def _leave_wal_mode(db: sqlite3.Connection) -> None:
-    """Moves any records of a write-ahead log, which release 0.2 and other SQLite programs may start, into the file."""
+def _insert(db: sqlite3.Connection, kind: str, decision: str, fields: dict[str, Any]) -> Record:
+    body, private = split(kind, fields)
+    last = db.execute("SELECT hash FROM records ORDER BY number DESC LIMIT 1").fetchone()
+    record = Record(
+        schema.last_number(db) + 1, time_text(datetime.now(timezone.utc)), kind, decision, body, "", private
+    )
+    record = record._replace(hash=record.hash_after(last[0] if last else FIRST_HASH))
+    db.execute(schema.INSERT, record)
+    return record
+
+
+def _prepare_to_write(db: sqlite3.Connection) -> None:
+    """Moves any records of a write-ahead log, which release 0.2 and other SQLite programs may start, into the file.
+
+    Then it migrates format 1.
+    """
     if db.execute("PRAGMA journal_mode = DELETE").fetchone()[0] != "delete":
         raise ValueError("another program keeps it in WAL mode")
-
-
-def _last_number(db: sqlite3.Connection) -> int:
-    """SQLite remembers it even if that record has been deleted."""
-    return db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
+    if schema.format_of(db) == 1:
+        schema.migrate(db)

@@ -1,10 +1,9 @@
-"""What the log says: decisions, and the explanations and overrides that name them."""
+"""What the log says: decisions, and the explanations, overrides and erasures that name them."""
 
 from __future__ import annotations
 
-import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -13,16 +12,23 @@ from typing import Any
 import numpy as np
 
 from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder
-from edgefr.audit.hash_chain import FLAGGED, HashChain, Record
+from edgefr.audit.hash_chain import HashChain, time_text
 from edgefr.audit.locks import PROCESS_LOCK
+from edgefr.audit.records import Record
+from edgefr.audit.reviews import check_supersedes, checked_review
+from edgefr.audit.schema import UNERASED
+from edgefr.audit.search import Search
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import PathLike
+from edgefr.core.settings import DEFAULT_LANE
 
-Entry = dict[str, Any]  # a decision's record, with its latest explanation and all its overrides
+Entry = dict[str, Any]  # a decision's record, with its latest explanation, all its overrides and any erasure
 
-_EXPIRY_SECONDS = 60
+MAX_RETENTION_DAYS = 36_500
+_EVERY_DECISION = Search()
+_EXPIRY_SECONDS = 60  # between two looks for what has expired, at most
+_ERASED_AT_ONCE = 200
 _LOST_AFTER = timedelta(minutes=10)  # an explanation that is still queued then was lost to a kill
-_PAGE = 50
 
 
 class AuditLog:
@@ -33,25 +39,34 @@ class AuditLog:
         create: bool = True,
         retention_days: float | None = None,
     ) -> None:
-        """With `evidence_days`, pictures of flagged decisions are kept for that long."""
+        """With `evidence_days`, pictures of flagged decisions are kept for that long.
+
+        With `retention_days`, each decision is erased at that age.
+        """
         if evidence_days is not None and not 0 < evidence_days <= MAX_DAYS:
             raise InputError(f"expected to keep evidence for over 0 and up to {MAX_DAYS} days, got {evidence_days!r}")
-        self.evidence_days, self.chain = evidence_days, HashChain(Path(folder).expanduser(), create)
+        if retention_days is not None:
+            _check_age(retention_days)
+        self.evidence_days, self.retention_days = evidence_days, retention_days
+        self.chain = HashChain(Path(folder).expanduser(), create)
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence")
-        self.retention_days = retention_days
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
         self._expiry_due = 0.0
         self.maintain()
 
     def maintain(self) -> None:
-        """Records any gap, if the log can be written again, and deletes expired evidence."""
+        """Records any gap, if the log can be written again. Deletes expired evidence, and erases old decisions."""
         with PROCESS_LOCK, suppress(LogError):
-            if time.monotonic() >= self._expiry_due:
-                self._expiry_due = time.monotonic() + _EXPIRY_SECONDS
-                self.evidence.expire()
             if self.unlogged:
                 self.chain.append("gap", "", {"unlogged_errors": self.unlogged})
                 self.unlogged = 0
+        if time.monotonic() >= self._expiry_due:
+            days = self.retention_days
+            self._expiry_due = time.monotonic() + min(_EXPIRY_SECONDS, 8640 * (days or 1))  # a tenth of a short period
+            self.evidence.expire()
+            if days is not None:
+                with suppress(LogError):  # the next decision meets the same fault, and reports it
+                    self.erase_older_than(days)
 
     def add_decision(self, decision: str, body: dict[str, Any], pictures: Mapping[str, np.ndarray]) -> None:
         self.maintain()
@@ -70,49 +85,99 @@ class AuditLog:
     def add_explanation(self, decision: str, status: str, explanation: Entry | None, error: str | None) -> None:
         self.chain.append("explanation", decision, {"status": status, "explanation": explanation, "error": error})
 
-    def add_override(self, decision: str, outcome: str, officer: str, note: str) -> None:
-        self.chain.append("override", decision, {"outcome": outcome, "officer": officer, "note": note})
+    def add_override(
+        self,
+        decision: str,
+        outcome: str,
+        officer: str,
+        note: str,
+        supersedes: int | None = None,
+        named_by: str = "caller",
+    ) -> Entry:
+        """Records a review. `named_by` says who vouches for the officer's name: the `caller`, or their `credential`."""
+
+        def check(records: list[Record]) -> None:
+            if not (entry := _entries_in(records).get(decision)):
+                raise _unknown(decision)
+            check_supersedes(entry["overrides"], supersedes)
+
+        review = checked_review(outcome, officer, note) | {"supersedes": supersedes, "named_by": named_by}
+        self.chain.append("override", decision, review, check)
+        return self.known_entry(decision)
+
+    def erase(self, decision: str) -> Entry:
+        """Erases a decision's label, notes and pictures for good. Doing it again changes nothing."""
+        self._erase([self.known_entry(decision)["id"]], "request")
+        return self.known_entry(decision)
+
+    def erase_older_than(self, days: float) -> int:
+        """Erases each decision of that age, and returns how many there were."""
+        _check_age(days)
+        self.chain.upgrade()
+        count, oldest = 0, time_text(datetime.now(timezone.utc) - timedelta(days))
+        while due := self.chain.select(f"WHERE {UNERASED} AND time < ? LIMIT {_ERASED_AT_ONCE}", (oldest,)):
+            self._erase(decisions := list(dict.fromkeys(record.decision for record in due)), "retention")
+            count += len(decisions)
+        return count
+
+    def _erase(self, decisions: Sequence[str], cause: str) -> None:
+        self.evidence.erase(decisions)  # first, so that no kill leaves a picture behind a recorded erasure
+        self.chain.erase(decisions, cause)
 
     def entry(self, decision: str) -> Entry | None:
-        return self._entries_of([decision]).get(decision)
+        return self.entries_of([decision]).get(decision)
 
-    def _entries_of(self, decisions: Sequence[str]) -> dict[str, Entry]:
+    def known_entry(self, decision: str) -> Entry:
+        if (entry := self.entry(decision)) is None:
+            raise _unknown(decision)
+        return entry
+
+    def entries_of(self, decisions: Sequence[str]) -> dict[str, Entry]:
         """Returns the entries of these decisions by id, from one read of the log."""
-        found: dict[str, Entry] = {}
         clauses = f"WHERE decision IN ({', '.join('?' * len(decisions))}) ORDER BY number"
-        for record in self.chain.select(clauses, decisions):
-            body, entry = _body(record), found.get(record.decision)
-            if record.kind == "decision":
-                heading = {"id": record.decision, "number": record.number, "time": record.time}
-                found[record.decision] = {**heading, **body, "overrides": []}
-            elif entry and record.kind == "explanation":
-                entry |= {"explanation_status": body.get("status"), "explanation": body.get("explanation")}
-            elif entry and record.kind == "override":
-                entry["overrides"].append({"time": record.time, **body})
-        for entry in found.values():
-            if entry.get("explanation_status") == "queued":
-                age = datetime.now(timezone.utc) - datetime.fromisoformat(entry["time"])
-                entry["explanation_status"] = "lost" if age > _LOST_AFTER else "queued"
-        return found
+        return _entries_in(self.chain.select(clauses, decisions))
 
-    def entries(self, flagged: bool = False, before: int | None = None) -> Iterator[Entry]:
+    def entries(self, search: Search = _EVERY_DECISION, before: int | None = None) -> Iterator[Entry]:
         """Newest first, from under the record number `before`."""
-        condition = FLAGGED if flagged else "kind = 'decision'"
-        clauses, number = f"WHERE {condition} AND number < ? ORDER BY number DESC LIMIT {_PAGE}", before or 2**63 - 1
-        while page := self.chain.select(clauses, (number,)):
-            found = self._entries_of([record.decision for record in page])
+        for page in search.pages(self.chain, before):
+            found = self.entries_of([record.decision for record in page])
             for record in page:
                 # A decision that was interrupted as it was written has a second record, which is the one that holds.
                 if (entry := found.get(record.decision)) and entry["number"] == record.number:
                     yield entry
-            number = page[-1].number
 
     def close(self) -> None:
         self.chain.close()
 
 
-def _body(record: Record) -> dict[str, Any]:
-    try:
-        return dict(json.loads(record.body))
-    except (ValueError, TypeError) as error:
-        raise LogError(f"record {record.number} of the log is damaged: run `edgefr audit verify`") from error
+def _check_age(days: float) -> None:
+    if not 0 < days <= MAX_RETENTION_DAYS:
+        raise InputError(f"expected a retention of over 0 and up to {MAX_RETENTION_DAYS} days, got {days!r}")
+
+
+def _unknown(decision: str) -> InputError:
+    return InputError(f"no decision in the log has the id {decision!r}")
+
+
+def _entries_in(records: Iterable[Record]) -> dict[str, Entry]:
+    """Puts together what these records, oldest first, say of each decision."""
+    found: dict[str, Entry] = {}
+    for record in records:
+        body, entry = record.fields(), found.get(record.decision)
+        if record.kind == "decision":
+            heading = {"id": record.decision, "number": record.number, "time": record.time, "lane": DEFAULT_LANE}
+            later = {"overrides": [], "final_outcome": body.get("outcome"), "erased": None}
+            found[record.decision] = heading | body | later
+        elif entry and record.kind == "explanation":
+            entry |= {"explanation_status": body.get("status"), "explanation": body.get("explanation")}
+        elif entry and record.kind == "override":
+            entry["overrides"].append({"id": record.number, "time": record.time, **body})
+            entry["final_outcome"] = body.get("outcome")
+        elif entry and record.kind == "erasure":
+            entry |= {"erased": record.time, "evidence": None}
+    for entry in found.values():
+        entry["waiting"] = entry.get("outcome") in ("reject", "refer", "error") and not entry["overrides"]
+        if entry.get("explanation_status") == "queued":
+            age = datetime.now(timezone.utc) - datetime.fromisoformat(entry["time"])
+            entry["explanation_status"] = "lost" if age > _LOST_AFTER else "queued"
+    return found

@@ -16,19 +16,26 @@ if TYPE_CHECKING:
 
 
 def add_commands(commands: Commands) -> None:
-    actions = commands.add_parser("audit", help="Verify, list, export or back up an audit log.")
+    actions = commands.add_parser("audit", help="Verify, list, export, back up or erase from an audit log.")
     actions = actions.add_subparsers(title="actions", metavar="ACTION", required=True)
-    named = {"verify": verify, "list": listing, "export": export, "backup": backup}
+    named = {"verify": verify, "list": listing, "export": export, "backup": backup, "erase": erase}
     parsers = [add_command(actions, *action) for action in named.items()]
     for parser in parsers:
         parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the service's, in the state folder")
     parsers[0].add_argument("--head", metavar="HASH", type=str.lower, help="one printed earlier, which must be there")
     parsers[1].add_argument("--flagged", action="store_true", help="only reject and refer")
+    parsers[1].add_argument("--waiting", action="store_true", help="only those that wait for an officer")
+    parsers[1].add_argument("--find", metavar="TEXT", default="", help="only those with this in their label or id")
+    parsers[1].add_argument("--lane", metavar="NAME", help="only this lane's")
     parsers[1].add_argument("--limit", type=int, default=50, help="default: 50")
     parsers[2].add_argument("--csv", action="store_true", help="one row for each decision; implied by FILE.csv")
     parsers[2].add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
     parsers[3].add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="a folder with no log yet")
     parsers[3].add_argument("--evidence", action="store_true", help="also copy the pictures that have not expired")
+    chosen = parsers[4].add_mutually_exclusive_group(required=True)
+    chosen.add_argument("--id", action="append", help="this decision; may be repeated")
+    chosen.add_argument("--older-than", metavar="DAYS", type=float, help="every decision of this age")
+    chosen.add_argument("--old-heads", action="store_true", help="the hashes from before the migration of format 1")
 
 
 def _open(args: Arguments) -> closing[AuditLog]:
@@ -66,17 +73,37 @@ def backup(args: Arguments) -> int:
 def _line(entry: Entry) -> str:
     match, attack = ("    -" if entry[key] is None else f"{entry[key]:5.2f}" for key in ("match_score", "attack_score"))
     notes = [*entry["reasons"], *(f"overridden to {item['outcome']}" for item in entry["overrides"][-1:])]
+    notes += ["erased"] * bool(entry["erased"])
     fixed = f"{entry['time'][:19]}Z {entry['id']} {entry['outcome']:7} {match} {attack:>6}"
     return f"{fixed} {', '.join(notes)} {entry['label']}".rstrip()
 
 
 def listing(args: Arguments) -> int:
     """List the newest decisions."""
+    from edgefr.audit.search import Search
+
     if not 1 <= args.limit <= 100_000:
         raise InputError(f"expected a limit from 1 to 100,000, got {args.limit}; `audit export` gives them all")
     with _open(args) as log:
-        entries = list(itertools.islice(log.entries(args.flagged), args.limit))
+        entries = list(
+            itertools.islice(log.entries(Search(args.flagged, args.waiting, args.find, args.lane)), args.limit)
+        )
     report(args, {"decisions": entries}, f"{'time':20} {'id':32} outcome match attack", *map(_line, entries))
+    return DONE
+
+
+def erase(args: Arguments) -> int:
+    """Erase decisions' labels, notes and pictures for good. The chain still verifies, and records each erasure."""
+    with _open(args) as log:
+        if args.old_heads:
+            log.chain.forget_former_hashes()
+            return _report_soundness(args, log)
+        if args.id:
+            known = {log.known_entry(name)["id"] for name in args.id}  # all of them, before any is erased
+            count = len([log.erase(name) for name in known])
+        else:
+            count = log.erase_older_than(args.older_than)
+    report(args, {"erased": count}, f"decisions erased: {count}")
     return DONE
 
 

@@ -60,6 +60,8 @@ def test_an_export_can_be_checked_with_no_edgefr(cli, decisions, folder):
         fields = (head, str(record["number"]), record["time"], record["kind"], record["decision"], record["body"])
         head = hashlib.sha256("\n".join(fields).encode()).hexdigest()
         assert head == record["hash"]
+        seal = record["private"] and hashlib.sha256(record["private"].encode()).hexdigest()
+        assert json.loads(record["body"]).get("private_sha256") == seal
     status, out, _ = cli("audit", "verify", folder, "--head", head, "--json")
     assert (status, out["records"], out["head"]) == (0, 4, head)
 
@@ -82,6 +84,9 @@ def test_a_csv_export_keeps_text_as_text(cli, decisions, folder, tmp_path):
         ("UPDATE records SET body = replace(body, 'refer', 'accept') WHERE number = 2", "record 2 was altered"),
         ("UPDATE records SET time = '2020' WHERE number = 1", "record 1 was altered"),
         ("UPDATE records SET decision = 'x' WHERE number = 4", "record 4 was altered"),
+        ("UPDATE records SET private = replace(private, '1+1', '1+2') WHERE number = 2", "record 2 was altered"),
+        ("UPDATE records SET private = NULL WHERE number = 4", "record 4 was altered: its text is gone"),
+        ("""UPDATE records SET private = '{"status":"failed"}' WHERE number = 3""", "record 3 was altered"),
         ("DELETE FROM records WHERE number = 1", "record 1 is missing"),
         ("DELETE FROM records WHERE number = 4", "record 4 is missing"),
         ("DELETE FROM records WHERE number = 4; UPDATE sqlite_sequence SET seq = 3", "cut short"),
@@ -135,7 +140,7 @@ def test_another_file_is_refused_and_left_alone(open_gate, folder, content):
         (folder / "audit.sqlite").write_bytes(content)
     else:
         with closing(sqlite3.connect(folder / "audit.sqlite")) as database:
-            database.executescript("CREATE TABLE later (x); PRAGMA user_version = 2")
+            database.executescript("CREATE TABLE later (x); PRAGMA user_version = 3")
     before = (folder / "audit.sqlite").read_bytes()
     with pytest.raises(edgefr.LogError, match=r"not a database|format 1"):
         open_gate()
@@ -181,11 +186,13 @@ def test_verify_logs_from_the_command_line(cli, toy_pack, folder, tmp_path):
     assert cli("audit", "verify", tmp_path / "absent")[0] == 2 and not (tmp_path / "absent").exists()
 
 
-def test_format_1_still_opens_and_grows(open_gate, folder):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "log-1", folder)
+@pytest.mark.parametrize("name", ["log-1", "log-2"])
+def test_each_stored_format_still_opens_and_grows(open_gate, folder, name):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / name, folder)
     with open_gate() as verifier:
         verifier.verify(frame(), LIVE)
         _, flagged, accepted = verifier.log.entries()
-        assert verifier.log.chain.verify()[::2] == (5, None)
+        assert verifier.log.chain.verify()[::2] == ({"log-1": 5, "log-2": 6}[name], None)
     assert (accepted["outcome"], flagged["explanation"]["kind"]) == ("accept", "attack")
     assert flagged["overrides"][0]["note"] == "Seen in person"
+    assert bool(accepted["erased"]) == (name == "log-2")

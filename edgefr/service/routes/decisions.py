@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from edgefr.audit.log import Entry
+from edgefr.audit.search import Search
 from edgefr.service import schemas
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import gate_of
@@ -24,7 +25,7 @@ def list_decisions(
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
 ) -> Any:
     """Newest first."""
-    return list(itertools.islice(gate_of(request).log.entries(flagged, before), limit))
+    return list(itertools.islice(gate_of(request).log.entries(Search(flagged), before), limit))
 
 
 @router.get("/{id}", **answers(schemas.Entry))
