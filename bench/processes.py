@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,9 @@ class Service:
         while not (address := re.search(r"serving http://([\d.:]+)", said)):
             said += (line := self.process.stderr.readline())
             assert line, said
+        # It writes a line for each decision, which nobody needs here.
+        threading.Thread(target=self.process.stderr.read, daemon=True).start()
+        self.address = address[1]
         self._connection = http.client.HTTPConnection(address[1])
 
     def __enter__(self) -> Service:
@@ -55,7 +59,7 @@ class Service:
 
     def __exit__(self, *details: object) -> None:
         self.process.terminate()
-        self.process.communicate()
+        self.process.wait()
 
     def ask(self, method: str, path: str, body: bytes = b"", **fields: object) -> Any:
         """Fields that are bytes go as files."""

@@ -1,4 +1,4 @@
-"""`serve`."""
+"""`serve` and `officers`."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from edgefr.cli.common import DONE, Arguments, Commands, add_command, add_log_options, open_verifier, progress
+from edgefr.cli.common import DONE, Arguments, Commands, add_command, add_log_options, open_verifier, progress, report
 from edgefr.core.errors import InputError
+
+if TYPE_CHECKING:
+    from edgefr.service.officers import Officers
 
 _EXPOSED_TOKEN = 16  # characters, at least, where other machines can guess at it
 
@@ -27,16 +31,52 @@ def add_commands(commands: Commands) -> None:
     token.add_argument("--token-file", type=Path, metavar="FILE", help="made if missing; default: in the state folder")
     add_log_options(parser, "the audit log's folder; default: in the state folder")
 
+    actions = commands.add_parser("officers", help="Add, remove or list the officers' credentials for the service.")
+    actions = actions.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for name, action in {"add": add_officer, "remove": remove_officer, "list": list_officers}.items():
+        parser = add_command(actions, name, action)
+        parser.add_argument("--log", type=Path, metavar="DIR", help="the service's log folder; default: as for serve")
+        if name != "list":
+            parser.add_argument("name", help="as their reviews are logged")
+
+
+def _officers(args: Arguments) -> Officers:
+    from edgefr.core.files import state_folder
+    from edgefr.service.officers import Officers
+
+    return Officers((args.log or state_folder() / "log").expanduser())
+
+
+def add_officer(args: Arguments) -> int:
+    """Print a new credential, which can only read and review decisions. It is shown this once."""
+    token = _officers(args).add(args.name)
+    report(args, {"name": args.name.strip(), "token": token}, token)
+    return DONE
+
+
+def remove_officer(args: Arguments) -> int:
+    """Revoke an officer's credential at once, also in a running service."""
+    _officers(args).remove(args.name)
+    report(args, {"removed": args.name}, f"removed {args.name}")
+    return DONE
+
+
+def list_officers(args: Arguments) -> int:
+    """List the officers who have a credential."""
+    names = _officers(args).names()
+    report(args, {"officers": names}, *names)
+    return DONE
+
 
 def serve(args: Arguments) -> int:
     """Serve the HTTP API, the traveller's page and the officer's console."""
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart", "prometheus_client"))):
         raise InputError("the service's libraries are not installed: install edgefr's `serve` extra")
     from edgefr.core.files import state_folder
-    from edgefr.media.camera import Camera
     from edgefr.service.access import Credentials, stored_token
     from edgefr.service.app import Server, listen
     from edgefr.service.gate import Gate
+    from edgefr.service.journal import journal_on_stderr
 
     token, origin = None if args.token_file else args.token or os.environ.get("EDGEFR_TOKEN"), "as given"
     if not token:
@@ -48,15 +88,16 @@ def serve(args: Arguments) -> int:
         if not ipaddress.ip_address(host).is_loopback and len(token) < _EXPOSED_TOKEN:
             raise InputError(f"expected a token of {_EXPOSED_TOKEN} characters or more, since {host} is not loopback")
         verifier = open_verifier(args)
-        wanted, source = verifier.settings.camera, args.camera or verifier.settings.camera.source
-        server = Server(Gate(verifier, None if source is None else Camera.from_settings(wanted, source)), credentials)
+        gate = Gate(verifier, args.camera or None)
+        server = Server(gate, credentials)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         progress(f"pack {verifier.pack.name}, on {verifier.backend}; the log is in {args.log}; the token is {origin}")
         if sys.stderr.isatty():  # never into a journal
-            progress(f"the traveller's page: {address}/kiosk#{credentials.tokens['kiosk']}")
+            for lane in gate.lanes:
+                progress(f"the traveller's page of the lane {lane}: {address}/kiosk#{credentials.kiosk(lane)}")
         progress(f"serving {address}, with the officer's console at {address}/console")
         # uvicorn raises the signal again once it has stopped, and a stop that was asked for is no fault.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with suppress(KeyboardInterrupt):
+        with journal_on_stderr(), suppress(KeyboardInterrupt):
             server.run([socket])
     return DONE

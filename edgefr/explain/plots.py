@@ -1,13 +1,13 @@
-"""An explanation as a picture for an officer: both faces, the bars, and one sentence."""
+"""An explanation as a picture for an officer: both faces, the bars, and its summary."""
 
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import LinearSegmentedColormap, to_rgb
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
@@ -18,32 +18,47 @@ from edgefr.explain.windows import windows
 if TYPE_CHECKING:
     from edgefr.explain.influence import Explanation
 
-# For a negative and for a positive delta. Orange is what speaks against the traveller.
+# What speaks for the traveller is blue and points down, and what speaks against them is orange and points up.
 _LEGENDS = {
-    "match": (("makes them more alike", BLUE), ("makes them less alike", ORANGE)),
-    "attack": (("points to an attack", ORANGE), ("points to a live face", BLUE)),
+    "match": ("makes them look alike", "makes them look different"),
+    "attack": ("points to a live face", "points to an attack"),
 }
+_SUSPICION = LinearSegmentedColormap.from_list("suspicion", [BLUE, "white", ORANGE])
 
 
 def draw(explanation: Explanation) -> Figure:
     strip = _insight if explanation.pixel_map else _regions if explanation.regions else None
-    text = "\n".join(textwrap.fill(line, 100) for line in (explanation.summary, *explanation.notes))
-    figure = new_figure(10, (8.3 if strip else 6) + 0.25 * len(explanation.notes))
+    text = "\n".join(textwrap.fill(line, 95) for line in (explanation.summary, *explanation.notes))
+    figure = new_figure(10, (8 if strip else 5.7) + 0.25 * text.count("\n"))
     figure.suptitle(text, x=0.015, ha="left", fontsize=13, color=INK)
     top: FigureBase = figure
     if strip:
         rows = figure.add_gridspec(2, 1, height_ratios=[5.5, 2.3])
         top = figure.add_subfigure(rows[0])
         strip(figure.add_subfigure(rows[1]), explanation)
-    panels = top.subplot_mosaic([["reference", "absolute"], ["probe", "directed"]], width_ratios=[1, 3])
-    _face(panels["reference"], explanation.reference, "Reference")
-    _face(panels["probe"], explanation.probe, "Presented")
+    faces = _faces(explanation)
+    # Each face takes two rows, and each plot as many as there are faces.
+    plots = ["directed"] * len(faces) + ["absolute"] * len(faces)
+    layout: Any = [[str(row // 2), name] for row, name in enumerate(plots)]
+    panels = top.subplot_mosaic(layout, width_ratios=[1.3 if explanation.scene is not None else 1, 3])
+    for index, (crop, title) in enumerate(faces):
+        _face(panels[str(index)], crop, title)
     _bars(panels["absolute"], panels["directed"], explanation)
     footer = f"pack {explanation.pack}; {explanation.backend}; {explanation.norm.upper()} bands"
     figure.supxlabel(
         f"{footer}; Σ|Δ| = {explanation.total:.3g}", x=0.99, ha="right", size=8, color=GREY, parse_math=False
     )
     return figure
+
+
+def _faces(explanation: Explanation) -> list[tuple[np.ndarray | None, str]]:
+    """The pictures beside the bars, with their titles."""
+    people = zip(("First", "Second"), explanation.people, strict=False)
+    shown: list[tuple[np.ndarray | None, str]] = [(explanation.reference, "Reference")]
+    shown += [(crop, f"{order} person: {score:.2f}") for order, (crop, score) in people]
+    if not explanation.people:
+        shown.append((explanation.probe, "Presented"))
+    return shown if explanation.scene is None else [*shown, (explanation.scene, "With its surroundings")]
 
 
 def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:
@@ -58,9 +73,9 @@ def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:
 def _insight(figure: FigureBase, explanation: Explanation) -> None:
     assert explanation.pad_crop is not None and explanation.pixel_map is not None
     first, *others = figure.subplots(1, 5)
-    _face(first, explanation.pad_crop.mean(axis=2, keepdims=True).repeat(3, axis=2) / 255, "Map: red is suspect")
+    _face(first, explanation.pad_crop.mean(axis=2, keepdims=True).repeat(3, axis=2) / 255, "Map: orange is suspect")
     extent = first.images[0].get_extent()
-    first.imshow(explanation.pixel_map, "coolwarm", vmin=0, vmax=1, alpha=0.5, extent=extent, interpolation="nearest")
+    first.imshow(explanation.pixel_map, _SUSPICION, vmin=0, vmax=1, alpha=0.5, extent=extent, interpolation="nearest")
     for index, axes in enumerate(others):
         axes.set_axis_off()
         if explanation.components is not None:
@@ -89,7 +104,9 @@ def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:
     bands, legend = explanation.bands, _LEGENDS[explanation.kind]
     middles, width = [(band.low + band.high) / 2 for band in bands], 0.88 * explanation.width
     absolute.bar(middles, [band.absolute for band in bands], width, color=GREY)
-    directed.bar(middles, [band.directed for band in bands], width, color=[legend[band.delta > 0][1] for band in bands])
+    # `directed` is the change of the score without the band.
+    against = [band.directed if explanation.kind == "match" else -band.directed for band in bands]
+    directed.bar(middles, against, width, color=[ORANGE if share > 0 else BLUE for share in against])
     if ranges := [band.typical for band in bands if band.typical]:
         low, high = np.transpose(ranges)
         label = "nine in ten genuine pairs"
@@ -98,10 +115,11 @@ def _bars(absolute: Axes, directed: Axes, explanation: Explanation) -> None:
         )
         absolute.legend(frameon=False)
     tidy(absolute, f"How much each band matters to the {explanation.kind} score")
-    tidy(directed, "Which way the score moves when the band is removed")
+    tidy(directed, "What speaks against the traveller (up), and for them (down)")
     directed.axhline(0, color=INK, linewidth=0.8)
-    directed.legend(handles=[Patch(color=colour, label=f"this band {text}") for text, colour in legend], frameon=False)
-    directed.set_xlabel("←  coarse shapes          cycles across the crop          fine texture  →")
+    keys = [Patch(color=colour, label=f"this band {text}") for text, colour in zip(legend, (BLUE, ORANGE), strict=True)]
+    directed.legend(handles=keys[::-1], frameon=False)
+    absolute.set_xlabel("←  coarse shapes          cycles across the crop          fine texture  →")
     for axes in (absolute, directed):
         axes.set_xlim(0, bands[-1].high)
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

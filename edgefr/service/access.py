@@ -1,17 +1,37 @@
-"""The token, and the two weaker credentials that follow from it."""
+"""Who a request comes from: the token, the weaker credentials that follow from it, and the officers'."""
 
 from __future__ import annotations
 
 import hmac
 import re
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from edgefr.core.errors import InputError
 from edgefr.core.files import read_file, write_file
+from edgefr.core.settings import DEFAULT_LANE
+from edgefr.service.officers import Officers
 
-Role = Literal["full", "kiosk", "metrics"]
+Role = Literal["full", "officer", "kiosk", "metrics"]
+_OFFICER_REQUESTS = re.compile(
+    r"GET /(console|v1/(session|changes|decisions(/.*)?))|POST /v1/decisions/[^/]+/overrides"
+)
+
+
+class Caller(NamedTuple):
+    role: Role
+    name: str = ""  # an officer's, or the lane of a traveller's page
+
+    def may(self, method: str, path: str) -> bool:
+        """Whatever is not named here needs the full token."""
+        return {
+            "full": True,
+            "officer": _OFFICER_REQUESTS.fullmatch(f"{method} {path}") is not None,
+            "kiosk": path.startswith("/kiosk/"),
+            "metrics": path == "/metrics",
+        }[self.role]
 
 
 def stored_token(path: Path) -> str:
@@ -26,11 +46,25 @@ class Credentials:
     def __init__(self, token: str) -> None:
         if not re.fullmatch(r"[!-~]{1,512}", token):
             raise InputError("expected a token of 1 to 512 ASCII letters, digits and signs, with no spaces")
-        self.tokens: dict[Role, str] = {"full": token}
-        for role in ("kiosk", "metrics"):
-            self.tokens[role] = hmac.new(token.encode(), role.encode(), "sha256").hexdigest()
+        self._token = token
+        self.metrics = self._derived("metrics")
 
-    def role(self, authorization: bytes) -> Role | None:
+    def _derived(self, purpose: str) -> str:
+        return hmac.digest(self._token.encode(), purpose.encode(), "sha256").hex()
+
+    def kiosk(self, lane: str) -> str:
+        """The credential of one lane's traveller's page."""
+        return self._derived("kiosk" if lane == DEFAULT_LANE else f"kiosk:{lane}")
+
+    def caller(self, authorization: bytes, lanes: Iterable[str], officers: Officers) -> Caller | None:
         scheme, _, given = authorization.partition(b" ")
-        found = [role for role, token in self.tokens.items() if hmac.compare_digest(given.strip(), token.encode())]
-        return found[0] if found and scheme.lower() == b"bearer" else None
+        if scheme.lower() != b"bearer":
+            return None
+        if hmac.compare_digest(given := given.strip(), self._token.encode()):
+            return Caller("full")
+        others = {self.metrics: Caller("metrics")} | {self.kiosk(lane): Caller("kiosk", lane) for lane in lanes}
+        for token, caller in others.items():
+            if hmac.compare_digest(given, token.encode()):
+                return caller
+        name = officers.name_of(given)
+        return None if name is None else Caller("officer", name)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import socket
+from functools import partial
 from typing import Any, cast
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.formparsers import MultiPartParser
 
+from edgefr.audit.reviews import ReviewConflictError
 from edgefr.core.errors import EdgefrError, InputError, ModelError
 from edgefr.core.version import __version__
 from edgefr.service import limits
@@ -19,7 +21,8 @@ from edgefr.service.access import Credentials
 from edgefr.service.connections import Connection, accept_forever, drop_overdue
 from edgefr.service.gate import Gate
 from edgefr.service.guard import Guard
-from edgefr.service.routes import decisions, kiosk, operation, pages, photos, transactions
+from edgefr.service.routes import decisions, events, kiosk, officers, operation, pages, photos, transactions
+from edgefr.service.routes.common import refuse_unknown_fields
 from edgefr.service.schemas import Problem
 
 # Starlette writes a larger upload to a temporary file, and no face may reach the disk unasked.
@@ -29,6 +32,11 @@ MultiPartParser.spool_max_size = limits.UPLOAD_BYTES + 1
 async def _own_error(request: Request, error: Exception) -> Response:
     status = 422 if isinstance(error, InputError) else 409 if isinstance(error, ModelError) else 503
     return JSONResponse({"detail": str(error)}, status)
+
+
+async def _conflict(request: Request, error: Exception) -> Response:
+    assert isinstance(error, ReviewConflictError)
+    return JSONResponse({"detail": str(error), "review": error.review}, 409)
 
 
 async def _system_error(request: Request, error: Exception) -> Response:
@@ -46,17 +54,28 @@ async def _invalid(request: Request, error: Exception) -> Response:
 
 def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from the internet.
-    app = FastAPI(title="edgefr", version=__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = FastAPI(
+        title="edgefr",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
     app.state.gate, app.state.credentials = gate, credentials
     problems: dict[int | str, dict[str, Any]] = {status: {"model": Problem} for status in ("4XX", "5XX")}
-    for module in (transactions, photos, decisions):
-        app.include_router(module.router, prefix="/v1", responses=problems)
-    for module in (kiosk, operation, pages):
-        app.include_router(module.router, responses=problems)
+    checked: dict[str, Any] = {"responses": problems, "dependencies": [Depends(refuse_unknown_fields)]}
+    for module in (transactions, photos, decisions, events, officers):
+        app.include_router(module.router, prefix="/v1", **checked)
+    for module in (kiosk, operation):
+        app.include_router(module.router, **checked)
+    app.include_router(pages.router)
+    app.add_exception_handler(ReviewConflictError, _conflict)
     app.add_exception_handler(EdgefrError, _own_error)
     app.add_exception_handler(OSError, _system_error)
     app.add_exception_handler(RequestValidationError, _invalid)
-    app.add_middleware(Guard, credentials, gate.metrics.refusal)
+    identify = partial(credentials.caller, lanes=gate.lanes, officers=gate.officers)
+    app.add_middleware(Guard, identify, gate.metrics.refusal)
     describe = app.openapi
 
     def with_token() -> dict[str, Any]:

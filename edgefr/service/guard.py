@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from edgefr.service import limits
-from edgefr.service.access import Credentials, Role
+from edgefr.service.access import Caller
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.pages import ASSETS, page
 
@@ -27,15 +27,13 @@ _HEADERS = [
 ]
 
 
-def _allows(role: Role | None, path: str) -> bool:
-    """Whatever is not named here needs the full token."""
-    return role == "full" or (role == "kiosk" and path.startswith("/kiosk/")) or (role, path) == ("metrics", "/metrics")
-
-
 class Guard:
-    def __init__(self, app: ASGIApp, credentials: Credentials, on_refusal: Callable[[int], None]) -> None:
-        self._app, self._credentials, self._on_refusal = app, credentials, on_refusal
-        self._busy: Counter[tuple[Role | None, bool]] = Counter()
+    def __init__(
+        self, app: ASGIApp, identify: Callable[[bytes], Caller | None], on_refusal: Callable[[int], None]
+    ) -> None:
+        """`identify` takes the header `Authorization`."""
+        self._app, self._identify, self._on_refusal = app, identify, on_refusal
+        self._busy: Counter[tuple[Caller, bool]] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -59,16 +57,16 @@ class Guard:
 
     async def _admit(self, request: Request, send: Send) -> None:
         path = request.scope["path"]
-        role = self._credentials.role(request.headers.get("authorization", "").encode("latin-1"))
-        if not _allows(role, path):
+        request.scope["caller"] = caller = self._identify(request.headers.get("authorization", "").encode("latin-1"))
+        if caller is None or not caller.may(request.method, path):
             raise Refusal(401, "expected the header `Authorization: Bearer TOKEN`, with a token for this address")
         # Counted apart, so that neither a traveller's page nor idle streams can crowd out the gate's controller.
-        kind = (role, path.endswith("/events"))
+        kind = (caller, path.endswith("/events"))
         if self._busy[kind] >= limits.REQUESTS:
             raise Refusal(503, f"the service is busy with its limit of {limits.REQUESTS} requests")
         self._busy[kind] += 1
         try:
-            limit = limits.KIOSK_UPLOAD_BYTES if role == "kiosk" else limits.UPLOAD_BYTES
+            limit = limits.KIOSK_UPLOAD_BYTES if caller.role != "full" else limits.UPLOAD_BYTES
             messages = [{"type": "http.request", "body": await _body(request, limit)}]
 
             async def replay() -> Message:

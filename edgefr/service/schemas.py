@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
+from edgefr.audit.reviews import MAX_NOTE
 from edgefr.core import results
 from edgefr.decide import decision
 from edgefr.explain import influence
@@ -33,16 +34,47 @@ def _model(kind: Any) -> Any:
     return create_model(kind.__name__, **fields)
 
 
+class Override(BaseModel, str_strip_whitespace=True, extra="forbid"):
+    outcome: Literal["accept", "reject"]
+    officer: str | None = Field(None, description="only for the full token: an officer's credential has its own name")
+    note: str = Field(min_length=1, max_length=MAX_NOTE)
+    supersedes: int | None = Field(None, description="the `id` of the review in force, if there is one")
+
+
+class LoggedOverride(BaseModel):
+    id: int
+    time: str
+    outcome: Literal["accept", "reject"]
+    officer: str
+    note: str = Field(description="empty once erased")
+    supersedes: int | None = None
+    named_by: Literal["credential", "caller"] = Field("caller", description="who vouches for the officer's name")
+
+
 Comparison, Explanation, Face = map(_model, (results.Comparison, influence.Explanation, results.Face))
 _LATER: Any = {
     "explanation": (Explanation | None, ...),
     "explanation_status": (Literal["queued", "done", "skipped", "failed", "lost"] | None, ...),
+    "final_outcome": (results.Outcome, Field(description="the review in force, or else its own `outcome`")),
+    "overrides": (list[LoggedOverride], Field(description="oldest first; the last is in force")),
 }
 Decision = create_model("Decision", __base__=_model(decision.Decision), **_LATER)
 
 
 class Problem(BaseModel):
     detail: str
+
+
+class Conflict(Problem):
+    review: LoggedOverride | None = Field(description="the one in force")
+
+
+class Officer(BaseModel, str_strip_whitespace=True, extra="forbid"):
+    name: str
+
+
+class NewOfficer(Officer):
+    token: str
 
 
 class NewReference(BaseModel):
@@ -53,20 +85,11 @@ class NewReference(BaseModel):
 class TransactionState(BaseModel):
     id: str = Field(description="the decision's id too")
     source: Source
+    lane: str
     prompt: results.Prompt = Field(description="for the traveller")
     prompt_code: str = Field(description="a key for translations, such as move_closer")
     face: Face | None  # type: ignore[valid-type]
     decision: Decision | None = Field(description="never show it to the traveller")  # type: ignore[valid-type]
-
-
-class Override(BaseModel, str_strip_whitespace=True):
-    outcome: Literal["accept", "reject"]
-    officer: str = Field(min_length=1, max_length=100)
-    note: str = Field(min_length=1, max_length=2000)
-
-
-class LoggedOverride(Override):
-    time: str
 
 
 class Entry(Decision):  # type: ignore[misc,valid-type]
@@ -77,9 +100,19 @@ class Entry(Decision):  # type: ignore[misc,valid-type]
     settings: dict[str, Any] | None = Field(None, description="those behind it; absent from records of 0.2")
     version: str | None = Field(None, description="edgefr's; absent from records of 0.2")
     evidence: dict[str, Any] | None = Field(description="`expires` in Unix seconds, and each picture's `sha256`")
-    overrides: list[LoggedOverride]
+    pictures: list[str] = Field(description="those that can be fetched now, from memory or from the evidence")
+    waiting: bool = Field(description="it was sent to an officer, and has no review")
+    erased: str | None = Field(description="when its label, notes and pictures were erased")
 
 
-def answers(model: Any, status: int = 200) -> dict[str, Any]:
+class Changes(BaseModel):
+    number: int
+    decisions: list[Entry]
+    waiting: int | None = Field(description="how many cases wait, up to 1000; null if nothing has changed")
+    lanes: dict[str, list[str]]
+
+
+def answers(model: Any, status: int = 200, conflict: Any = None) -> dict[str, Any]:
     """A route's options. The model only describes: checking each answer against it would cost time."""
-    return {"status_code": status, "response_model": None, "responses": {status: {"model": model}}}
+    responses = {status: {"model": model}} | ({409: {"model": conflict}} if conflict else {})
+    return {"status_code": status, "response_model": None, "responses": responses}

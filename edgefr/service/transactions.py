@@ -2,61 +2,113 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 
-from edgefr.core.results import Prompt
+from edgefr.audit.log import Entry
+from edgefr.core.results import Outcome, Prompt, Timings, stopwatch
+from edgefr.decide.decision import Decision
 from edgefr.decide.transaction import Step, Transaction
 from edgefr.media.frames import Frame
 from edgefr.service import limits
+from edgefr.service.held_pictures import Pictures
 from edgefr.service.limits import Refusal
 from edgefr.service.metrics import Metrics
+from edgefr.service.uploads import RawLayout, uploaded_frame
 
 Source = Literal["upload", "camera", "browser"]
 State = dict[str, Any]
 
-_RESULT_SECONDS = 4  # for which the traveller's page shows the last prompt
+# For how long the traveller's page shows a result. An accept is brief, since the next traveller may be close behind.
+_ACCEPT_SECONDS, _RETRY_SECONDS, _REVIEW_SECONDS = 2, 4, 5
+_TURNED_AWAY = {"prompt": "Please follow the officer's instructions", "prompt_code": "follow_officer"}
+
+
+def decision_state(decision: Decision) -> dict[str, Any]:
+    """A new decision, as a transaction's state holds it."""
+    return decision.to_dict(wait=False) | {"final_outcome": decision.outcome.value, "overrides": []}
+
+
+def _prompt_fields(prompt: Prompt) -> dict[str, str]:
+    return {"prompt": prompt.value, "prompt_code": prompt.name.lower()}
 
 
 class ServedTransaction:
     """One transaction's latest state. Once it has ended, its faces are let go."""
 
-    def __init__(self, transaction: Transaction, source: Source, metrics: Metrics) -> None:
-        self.id, self.source, self._metrics = transaction.id, source, metrics
+    def __init__(
+        self,
+        transaction: Transaction,
+        source: Source,
+        metrics: Metrics,
+        on_decision: Callable[[Decision, Pictures], None],
+    ) -> None:
+        self.id, self.source, self._lane = transaction.id, source, transaction.lane
+        self._metrics, self._on_decision = metrics, on_decision
         self.transaction: Transaction | None = transaction
         self.listeners: list[Callable[[State], object]] = []  # told of each new prompt, and of the decision
+        self.page: str | None = None  # the traveller's page whose webcam feeds it
+        self.referred = False  # whether its traveller was told to wait for an officer
         self._lock, self._changed = threading.RLock(), time.monotonic()
         self._size: tuple[int, ...] | None = None  # of the last frame
+        self._shown_until = math.inf  # on the traveller's page
         self.state = self._state(Step(Prompt.LOOK_AT_CAMERA, None, None))
 
     def _state(self, step: Step) -> State:
         return {
             "id": self.id,
             "source": self.source,
-            "prompt": step.prompt.value,
-            "prompt_code": step.prompt.name.lower(),
+            "lane": self._lane.name,
+            **_prompt_fields(step.prompt),
             "face": step.face and step.face.to_dict(),
-            "decision": step.decision and step.decision.to_dict(wait=False),
+            "decision": step.decision and decision_state(step.decision),
         }
 
     def _show(self, step: Step) -> State:
         self._metrics.stages(step.timings)
+        prompted, self._changed = self.state["prompt"], time.monotonic()
+        state, transaction = self._state(step), self.transaction
         if step.decision is not None:
-            self._metrics.decision(step.decision)
-        prompted = self.state["prompt"]
-        self.state, self._changed = self._state(step), time.monotonic()
-        if step.decision is not None:
+            self.referred = step.prompt is Prompt.WAIT_FOR_OFFICER
+            if not self.referred:
+                self._shown_until = self._changed + (_ACCEPT_SECONDS if step.decision.accepted else _RETRY_SECONDS)
             self.transaction = None
+        self.state = state
         if step.prompt.value != prompted:
             for listener in self.listeners.copy():
-                listener(self.state)
-        return self.state
+                listener(state)
+        if step.decision is not None and transaction is not None:
+            self._on_decision(step.decision, transaction.pictures)
+        return state
+
+    def update(self, entry: Entry) -> None:
+        """Takes a review or an erasure of its decision."""
+        if (decision := self.state["decision"]) is None:
+            return
+        later = {name: entry[name] for name in ("label", "final_outcome", "overrides")}
+        # A result is shown once: when it has left the page, its traveller has left too.
+        if len(later["overrides"]) > len(decision["overrides"]) and time.monotonic() < self._shown_until:
+            self._shown_until = time.monotonic() + _REVIEW_SECONDS
+        prompt = _prompt_fields(Outcome(later["final_outcome"]).prompt)
+        self.state = self.state | prompt | {"decision": decision | later}
+
+    def takes_from(self, page: str) -> bool:
+        """Only the first page that sends it a frame may send more."""
+        self.page = page if self.page is None else self.page
+        return self.page == page
+
+    def push_upload(self, data: bytes, timestamp: float | None = None, raw: RawLayout | None = None) -> State:
+        timings: Timings = {}
+        with stopwatch(timings, "decode"):
+            frame = uploaded_frame(data, self._lane.settings.camera, raw)
+        self._metrics.stages(timings)
+        return self.push(frame, timestamp)
 
     def push(self, frame: Frame, timestamp: float | None = None) -> State:
         with self._lock:
@@ -93,24 +145,27 @@ class ServedTransaction:
 
     def for_traveller(self) -> State | None:
         """All that the traveller's page may know: a prompt, and where the face is, in fractions of the frame."""
-        state, size = self.state, self._size
-        if state["decision"] and time.monotonic() - self._changed > _RESULT_SECONDS:
+        state, size, left = self.state, self._size, self._shown_until - time.monotonic()
+        if left <= 0:
             return None
-        shown = state["face"] and size and not state["decision"]
-        box = np.divide(state["face"]["box"], np.tile(size or 1, 2)).round(3).tolist() if shown else None
-        return {name: state[name] for name in ("id", "prompt", "prompt_code")} | {
+        decision, shown = state["decision"], {name: state[name] for name in ("id", "prompt", "prompt_code")}
+        if decision and decision["overrides"] and decision["final_outcome"] == "reject":
+            shown |= _TURNED_AWAY
+        in_view = state["face"] and size and not decision
+        box = np.divide(state["face"]["box"], np.tile(size or 1, 2)).round(3).tolist() if in_view else None
+        return shown | {
             "box": box,
-            "ended": bool(state["decision"]),
+            "ended": bool(decision),
+            "seconds_left": None if left == math.inf else round(left, 2),
         }
 
 
 class Transactions:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics, self._lock = metrics, threading.Lock()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._by_id: dict[str, ServedTransaction] = {}
         self._ended: deque[str] = deque()
         self._open: list[ServedTransaction] = []
-        self.at_gate: ServedTransaction | None = None  # the latest that the traveller's page shows
 
     def open(self) -> list[ServedTransaction]:
         with self._lock:
@@ -124,18 +179,19 @@ class Transactions:
             del self._by_id[self._ended.popleft()]
         return self._open
 
-    def add(self, transaction: Transaction, source: Source) -> ServedTransaction:
+    def add(self, served: ServedTransaction) -> None:
         with self._lock:
-            if len(self._tidy()) >= limits.OPEN_TRANSACTIONS:
+            # Uploads have their own count, so that they cannot close a lane's gate.
+            uploads = sum(item.source == "upload" for item in self._tidy())
+            if served.source == "upload" and uploads >= limits.OPEN_TRANSACTIONS:
                 raise Refusal(429, f"the limit of {limits.OPEN_TRANSACTIONS} open transactions is reached")
-            if source != "upload" and self.at_gate in self._open:
-                raise Refusal(409, f"the gate is busy with the transaction {self.at_gate and self.at_gate.id}")
-            self._by_id[transaction.id] = served = ServedTransaction(transaction, source, self._metrics)
+            self._by_id[served.id] = served
             self._open.append(served)
-            self.at_gate = self.at_gate if source == "upload" else served
-        return served
+
+    def find(self, name: str) -> ServedTransaction | None:
+        return self._by_id.get(name)
 
     def get(self, name: str) -> ServedTransaction:
-        with suppress(KeyError):
-            return self._by_id[name]
-        raise Refusal(404, "no open or recent transaction has this id")
+        if (served := self.find(name)) is None:
+            raise Refusal(404, "no open or recent transaction has this id")
+        return served

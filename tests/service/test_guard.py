@@ -39,11 +39,16 @@ def test_each_credential_reaches_only_its_own_routes(service):
         return {
             path
             for method, path in [*routes, ("get", "/console")]
-            if service.using(token)(method, path).status_code != 401
+            if service.using(token)(method, path, params={"unknown": 1}).status_code != 401
         }
 
     assert reached(None) == reached("wrong") == reached(TOKEN[:-1]) == {"/healthz"}
-    assert reached(tokens["kiosk"]) == {"/healthz", "/kiosk/state", "/kiosk/frames/x", "/kiosk/picture"}
+    page = {f"/kiosk/{name}" for name in ("state", "frames/x", "picture", "look", "logo")}
+    assert reached(tokens["kiosk"]) == {"/healthz", *page}
+    officer = service.json("POST", "/v1/officers", json={"name": "B 17"})["token"]
+    decisions = {f"/v1/decisions{rest}" for rest in ("", "/x", "/x/evidence/x", "/x/where", "/x/overrides")}
+    assert reached(officer) == {"/healthz", "/console", "/v1/session", "/v1/changes", *decisions}
+    assert service.using(officer)("DELETE", "/v1/decisions/x").status_code == 401
     assert reached(tokens["metrics"]) == {"/healthz", "/metrics"}
     assert reached(TOKEN) == {path for _, path in routes} | {"/console"}
 
@@ -109,6 +114,12 @@ def test_no_upload_is_written_to_disk(service, monkeypatch):
         ("transactions", {"files": {"reference": HOLDER}, "data": {"deadline": "inf"}}, "deadline"),
         ("transactions", {"files": {"reference": HOLDER}, "data": {"label": "a\x1b[2J"}}, "label"),
         ("transactions", {"files": {"reference": HOLDER}, "data": {"source": "camera"}}, "no camera"),
+        ("transactions", {"files": {"reference": HOLDER}, "data": {"lable": "a"}}, "lable: unknown field"),
+        ("transactions?label=a", {"files": {"reference": HOLDER}}, "label: unknown field"),
+        ("transactions", {"files": {"reference": HOLDER}, "data": {"lane": "north"}}, "lane"),
+        ("decisions/a/overrides", {"json": {"outcome": "accept", "note": "a", "oficer": "a"}}, "oficer"),
+        ("transactions/{}/frames?format=nv12", {"data": bytes(9)}, "width and height"),
+        ("transactions/{}/frames?format=nv12&width=640&height=480", {"data": bytes(9)}, "460800 bytes"),
         ("transactions/{}/frames", {"files": {"frame": HOLDER}}, "--data-binary"),
         ("transactions/{}/frames", {"data": HOLDER[:999]}, "truncated"),
         ("transactions/{}/frames?timestamp=nan", {"data": HOLDER}, "timestamp"),

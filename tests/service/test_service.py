@@ -188,11 +188,13 @@ def test_the_command_makes_a_private_token_and_stops_cleanly(cli, toy_pack, tmp_
                 said = process.stderr.readline() + process.stderr.readline()
                 tokens.add(token := (tmp_path / "edgefr" / "token").read_text().strip())
                 service = Client(re.search(r"serving (http://127.0.0.1:\d+)", said)[1], token=token)
-                name = service.begin(frame())
+                name = service.begin(frame(), label="C01X00T47")
                 events = service("GET", f"/v1/transactions/{name}/events", stream=True)
             finally:
                 process.send_signal(stop)
             assert "interrupted" in events.text and process.wait() == 0
-            assert token not in said and not process.stderr.read()
+            (line,) = process.stderr.readlines()
+            assert token not in said and f"decision {name} lane default: error interrupted" in line
+            assert "C01X00T47" not in line
     assert len(tokens) == 1 and (tmp_path / "edgefr" / "token").stat().st_mode & 0o77 == 0
     assert [entry["outcome"] for entry in cli("audit", "list", "--json")[1]["decisions"]] == ["error"] * 2

@@ -1,149 +1,78 @@
-// The officer's console. The token stays in this tab, and is never a cookie, so no other page can use it.
-import { html } from "./elements.js";
-import { gauge, heatPlots } from "./plots.js";
+// The officer's console: signing in, and the loop that keeps the list, the open case and the lanes' health true.
+import { Refused, ask, askJson } from "./api.js";
+import { hidePictures, showCase } from "./case.js";
+import { find, html, sleep } from "./elements.js";
+import { badge } from "./labels.js";
+import { DecisionList } from "./list.js";
+import { VerdictForm } from "./verdict.js";
 
-const PAGE = 50, LONGEST = 500, POLL_MS = 2000;
-const PICTURES = { reference: "Reference", presented: "Presented", scene: "Whole frame" };
-const UNEXPLAINED = {
-  queued: "The explanation is being made.",
-  skipped: "The explanation was skipped, because the gate was busy.",
-  failed: "The explanation failed.",
-  lost: "The explanation was lost when the service stopped.",
-};
-const find = (selector) => document.querySelector(selector);
-const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
-const badge = (outcome, text = outcome) => html("span", { class: `badge ${outcome}` }, text);
-let selected = null, entries = [], limit = PAGE, listed = "", pictures = [];
+const POLL_MS = 1000, COUNTED = 1000;
+let selected = null, verdict = null, wake = () => {};
 
-async function ask(path, body) {
-  const headers = sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {};
-  const posting = body && { method: "POST", body: JSON.stringify(body), headers: { ...headers, "Content-Type": "application/json" } };
-  const answer = await fetch(path, posting ?? { headers });
-  if (answer.status === 401) throw new Error("That token is not this service's.");
-  if (!answer.ok) throw new Error((await answer.json()).detail);
-  return answer;
+function open(entry) {
+  selected = entry.id;
+  showCase(entry);
+  verdict.show(entry);
 }
 
-function headline({ reasons }) {
-  const text = reasons.join(", ").replaceAll("_", " ") || "bona fide, and the same person";
-  return text[0].toUpperCase() + text.slice(1);
+function showHealth(...badges) {
+  const text = badges.map((item) => item.textContent).join("");
+  if (find("#health").textContent !== text) find("#health").replaceChildren(...badges); // a screen reader tells each change
 }
 
-function showList() {
-  const focused = find("#decisions").contains(document.activeElement);
-  find("#decisions").replaceChildren(...entries.map((entry) => {
-    const last = entry.overrides.at(-1);
-    const details = [when(entry.time), last && `officer: ${last.outcome}`, entry.label].filter(Boolean).join(" · ");
-    const button = html("button", { "aria-current": entry.id === selected?.id },
-      html("b", {}, headline(entry)), badge(entry.outcome), html("span", { class: "muted" }, details));
-    button.onclick = () => select(entry);
-    return html("li", {}, button);
-  }));
-  if (focused) find('#decisions [aria-current="true"]')?.focus();
-  find("#older").hidden = entries.length < limit || limit >= LONGEST;
+function showChanges({ lanes, waiting }) {
+  const named = (lane) => (Object.keys(lanes).length > 1 ? lane : "Gate");
+  showHealth(...Object.entries(lanes).map(([lane, problems]) =>
+    problems.length ? badge("error", `${named(lane)}: ${problems.join(", ")} fault`) : badge("accept", `${named(lane)} is running`)));
+  if (waiting !== null) find("#waiting").textContent = waiting ? `${waiting}${waiting < COUNTED ? "" : " or more"} waiting` : "";
 }
 
-async function showEvidence({ id, evidence }) {
-  const note = (text) => html("p", { class: "muted" }, text);
-  pictures.splice(0).forEach(URL.revokeObjectURL);
-  find("#evidence").replaceChildren(evidence ? "" : note("No pictures were kept."));
-  if (!evidence) return;
-  const fetched = await Promise.allSettled(Object.keys(evidence.sha256).map(async (name) =>
-    [name, await (await ask(`v1/decisions/${id}/evidence/${name}`)).blob()]));
-  if (selected.id !== id) return; // never one traveller's face under another's decision
-  const figures = fetched.filter(({ value }) => value).map(({ value: [name, blob] }) => {
-    pictures.push(URL.createObjectURL(blob));
-    return html("figure", {}, html("img", { src: pictures.at(-1), alt: PICTURES[name] }), html("figcaption", {}, PICTURES[name]));
-  });
-  const expires = 1000 * evidence.expires, missing = figures.length < fetched.length ? "Some pictures could not be read. " : "";
-  find("#evidence").replaceChildren(...figures, note(`${expires < Date.now() ? "Deleted on" : `${missing}Kept until`} ${when(expires)}.`));
+function signOut() {
+  sessionStorage.clear();
+  location.reload();
 }
 
-// Older records do not say whether their rate is only a bound, so it is not shown for them.
-function falseMatchRate({ fmr, fmr_is_bound: bound }) {
-  if (fmr === null || bound === undefined) return "";
-  return ` · FMR ${bound ? "< " : ""}${Number((100 * fmr).toPrecision(3))}%`;
-}
-
-function showDecision(entry) {
-  const { match_score: match, attack_score: attack, explanation } = entry;
-  Object.assign(find("#outcome"), { className: `badge ${entry.outcome}`, textContent: entry.outcome });
-  find("#headline").textContent = headline(entry);
-  const about = [when(entry.time), entry.label, `${entry.frames_used} of ${entry.frames_seen} frames`, `pack ${entry.pack}`, entry.id];
-  find("#about").textContent = about.filter(Boolean).join(" · ");
-  find("#scores").replaceChildren(
-    gauge(`Match: high is the same person${falseMatchRate(entry)}`, match, entry.match_threshold, match >= entry.match_threshold),
-    gauge("Attack: high is a photo or a screen", attack, entry.attack_threshold, attack < entry.attack_threshold));
-  find("#why").replaceChildren(...(explanation
-    ? [...[explanation.summary, ...explanation.notes].map((text) => html("p", {}, text)), heatPlots(explanation)]
-    : [html("p", { class: "muted" }, entry.error ?? UNEXPLAINED[entry.explanation_status] ?? "This decision was not explained.")]));
-  find("#overrides").replaceChildren(...entry.overrides.map((item) =>
-    html("li", {}, html("p", {}, badge(item.outcome), html("span", { class: "muted" }, `${item.officer} · ${when(item.time)}`)), item.note)));
-}
-
-function select(entry) {
-  const other = entry.id !== selected?.id;
-  selected = entry;
-  find("main").hidden = !(find("#empty").hidden = true);
-  showList();
-  showDecision(entry);
-  if (!other) return;
-  find("#override").note.value = find("#override .problem").textContent = "";
-  showEvidence(entry);
-}
-
-async function refresh() {
-  const health = (kind, text) => Object.assign(find("#health"), { className: `badge ${kind}`, textContent: text });
-  try {
-    const text = await (await ask(`v1/decisions?flagged=${find("#flagged").checked}&limit=${limit}`)).text();
-    if (text !== listed) {
-      entries = JSON.parse((listed = text));
-      // A new decision never takes the place of the one that an officer is reading.
-      const shown = selected ? (entries.find((entry) => entry.id === selected.id) ?? selected) : entries[0];
-      shown ? select(shown) : showList();
+async function follow(list) {
+  for (let number = null; ; ) {
+    try {
+      const changes = await askJson(number === null ? "v1/changes" : `v1/changes?after=${number}`);
+      await list.update(changes.decisions);
+      showChanges(changes);
+      number = changes.number;
+      // Pictures expire without any record of it.
+      const entry = selected && (await askJson(`v1/decisions/${selected}`));
+      if (entry && entry.id === selected) open(entry);
+    } catch (error) {
+      if (error.status === 401) return signOut();
+      showHealth(badge("error", error instanceof Refused ? error.message : "No connection to the service"));
+      hidePictures("Pictures are hidden until the service answers.");
     }
-    const { problems } = await (await fetch("healthz")).json();
-    problems.length ? health("error", `Fault: ${problems.join(", ")}`) : health("accept", "Gate is running");
-  } catch (error) {
-    health("error", error.name === "Error" ? error.message : "No connection to the service");
+    await Promise.race([sleep(POLL_MS), new Promise((resolve) => (wake = resolve))]);
   }
 }
 
-async function recordOverride(event) {
-  event.preventDefault();
-  const form = event.target, problem = form.querySelector(".problem"), { id } = selected;
-  const override = { outcome: event.submitter.value, officer: form.officer.value, note: form.note.value };
-  form.inert = true;
-  try {
-    const entry = await (await ask(`v1/decisions/${id}/overrides`, override)).json();
-    if (selected.id === id) select(entry);
-    form.note.value = problem.textContent = "";
-    refresh();
-  } catch (error) {
-    problem.textContent = `Not recorded: ${error.message}`;
-  }
-  form.inert = false;
-}
-
-async function start() {
-  find("#flagged").onchange = refresh;
-  find("#older").onclick = () => refresh((limit += PAGE));
-  find("#override").onsubmit = recordOverride;
-  find("#sign-out").onclick = () => location.reload(sessionStorage.clear());
-  setInterval(refresh, POLL_MS);
-  refresh();
-  find("#kiosk").href = `kiosk#${(await (await ask("v1/credentials")).json()).kiosk}`;
+async function start({ officer, lanes }) {
+  find("#officer").textContent = officer ?? "";
+  find("#sign-out").onclick = signOut;
+  verdict = new VerdictForm(officer, () => wake());
+  follow(new DecisionList(lanes, open));
+  if (officer !== null) return; // a page's credential can feed a transaction, so no officer gets one
+  const links = Object.entries((await askJson("v1/credentials")).lanes).map(([lane, credential]) =>
+    html("a", { href: `kiosk#${credential}`, target: "_blank", rel: "noopener" }, lanes.length > 1 ? `Page of ${lane}` : "Traveller's page"));
+  links[0].id = "kiosk";
+  find("#kiosks").replaceChildren(...links);
 }
 
 // A browser cannot add a header when it navigates, so it gets the sign-in form, which fetches the console.
 async function signIn(token) {
   sessionStorage.token = token;
   try {
-    document.body = new DOMParser().parseFromString(await (await ask("console")).text(), "text/html").body;
-    start();
+    const [page, session] = [await (await ask("console")).text(), await askJson("v1/session")];
+    document.body = new DOMParser().parseFromString(page, "text/html").body;
+    start(session);
   } catch (error) {
     sessionStorage.clear();
-    find(".problem").textContent = error.message;
+    find(".problem").textContent = error instanceof Refused ? error.message : "No connection to the service";
   }
 }
 
@@ -151,5 +80,5 @@ if (find("#sign-in")) {
   find("#sign-in").onsubmit = (event) => (event.preventDefault(), signIn(event.target.token.value.trim()));
   if (sessionStorage.token) signIn(sessionStorage.token);
 } else {
-  start();
+  start(await askJson("v1/session"));
 }

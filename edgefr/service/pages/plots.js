@@ -1,8 +1,10 @@
-// A decision's scores and heat plots. Orange is what speaks against the traveller.
+// A decision's scores and heat plots. As in every plot of edgefr's, what speaks for the traveller is blue and
+// points down, and what speaks against them is orange and points up.
 import { html, svg } from "./elements.js";
 
 const WIDTH = 420, HEIGHT = 140, LEFT = 38;
-const MEANINGS = { match: ["more alike", "less alike"], attack: ["more like an attack", "more like a live face"] };
+const MEANINGS = { match: ["alike", "different"], attack: ["live", "like an attack"] };
+const BLUE = [42, 111, 176], ORANGE = [217, 115, 26];
 const percent = (share) => `${Math.round(100 * share)}%`;
 const figure = (caption, drawing, attributes = {}) => html("figure", attributes, html("figcaption", {}, caption), drawing);
 
@@ -48,10 +50,26 @@ function suspicionMap(rows) {
 }
 
 export function heatPlots({ kind, bands, pixel_map }) {
-  const against = (band) => band.delta > 0 === (kind === "match");
-  const [blue, orange] = kind === "match" ? MEANINGS.match : MEANINGS.attack.toReversed();
+  // `directed` is the change of the score without the band.
+  const signed = bands.map((band) => ({ ...band, against: kind === "match" ? band.directed : -band.directed }));
+  const [down, up] = MEANINGS[kind];
   return html("div", { class: "plots" },
+    bars(`Orange, up: looks ${up}. Blue, down: looks ${down}`, signed, "against", (band) => (band.against > 0 ? "against" : "for")),
     bars(`How much each band matters${bands[0].typical ? "; lines span most genuine pairs" : ""}`, bands, "absolute", () => "plain"),
-    bars(`Blue bands look ${blue}, orange ones ${orange}`, bands, "directed", (band) => (against(band) ? "against" : "for")),
     pixel_map && suspicionMap(pixel_map));
+}
+
+// One band's map over the presented face, which is a loaded image, or over grey if there is none.
+export function whereMap({ low, high, deltas }, face) {
+  const side = 224, cells = deltas.length, peak = Math.max(...deltas.flat().map(Math.abs)) || 1;
+  const tints = deltas.flat().flatMap((delta) => [...(delta < 0 ? BLUE : ORANGE), (215 * Math.abs(delta)) / peak]);
+  const grid = new OffscreenCanvas(cells, cells), canvas = html("canvas", { width: side, height: side }), pen = canvas.getContext("2d");
+  grid.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(tints), cells), 0, 0);
+  pen.fillStyle = "#ddd";
+  pen.fillRect(0, 0, side, side);
+  pen.filter = "grayscale(1) opacity(0.8)";
+  if (face) pen.drawImage(face, 0, 0, side, side);
+  pen.filter = "none";
+  pen.drawImage(grid, 0, 0, side, side);
+  return figure(`Where ${low} to ${high} cycles matter`, canvas);
 }

@@ -6,9 +6,11 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import File, Form, Request, UploadFile
+from fastapi.responses import StreamingResponse
 
 from edgefr.core.errors import InputError
 from edgefr.core.reference import Reference
+from edgefr.service.access import Caller
 from edgefr.service.gate import Gate
 
 _FACE = "a photo, a passport's data group 2, or a saved reference"
@@ -16,14 +18,34 @@ FaceFile = Annotated[UploadFile, File(description=_FACE)]
 ReferenceFile = Annotated[UploadFile | None, File(description=f"{_FACE}; or give reference_id")]
 ReferenceId = Annotated[str | None, Form(description="from POST /v1/references")]
 Band = Annotated[float, Form(description="the width of a band, in cycles")]
+Where = Annotated[int, Form(description="for how many bands of a match to map where they matter")]
 Norm = Annotated[Literal["l1", "l2"], Form()]
-FRAME_BODY = {
-    "requestBody": {"required": True, "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}}}
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+FRAME_BODY = {"requestBody": {"required": True, "content": {"image/*": _BYTES, "application/octet-stream": _BYTES}}}
+EVENT_STREAM: dict[str, Any] = {
+    "response_class": StreamingResponse,
+    "responses": {200: {"content": {"text/event-stream": {}}}},
 }
 
 
 def gate_of(request: Request) -> Gate:
     return request.app.state.gate
+
+
+def caller_of(request: Request) -> Caller:
+    return request.scope["caller"]
+
+
+async def refuse_unknown_fields(request: Request) -> None:
+    """FastAPI passes over them, so a misspelt `lane` or `deadline` would quietly get the default."""
+    expected = request.scope["route"].dependant
+    places: list[Any] = [("the address", request.query_params, expected.query_params)]
+    if expected.body_params:
+        places.append(("the form", await request.form(), expected.body_params))
+    for place, given, parameters in places:
+        known = [parameter.alias for parameter in parameters]
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"{unknown[0][:100]}: unknown field in {place}, which takes {', '.join(known) or 'none'}")
 
 
 async def enrolled(gate: Gate, field: str, data: bytes, **options: Any) -> Reference:

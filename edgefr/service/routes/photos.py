@@ -16,6 +16,7 @@ from edgefr.service.routes.common import (
     Norm,
     ReferenceFile,
     ReferenceId,
+    Where,
     enrolled,
     gate_of,
     reference_of,
@@ -28,7 +29,7 @@ Aligned = Annotated[bool, Form(description="take the images as finished 112×112
 
 
 @router.post("/compare", **answers(schemas.Comparison))
-async def compare(
+async def compare_photos(
     request: Request,
     probe: FaceFile,
     reference: ReferenceFile = None,
@@ -49,7 +50,7 @@ def _picture(explanation: Explanation) -> bytes:
 
 
 @router.post("/explain", **answers(schemas.Explanation))
-async def explain(
+async def explain_photos(
     request: Request,
     probe: FaceFile,
     reference: ReferenceFile = None,
@@ -57,12 +58,13 @@ async def explain(
     band: Band = 8,
     norm: Norm = "l2",
     aligned: Aligned = False,
+    where: Where = 0,
     plot: Annotated[bool, Form(description="answer with a PNG picture in place of JSON")] = False,
 ) -> Any:
     """Each frequency band's influence on the match score. It gives way to frames."""
     gate = gate_of(request)
     first, second = await reference_or_bytes(gate, reference, reference_id), await probe.read()
-    work = partial(gate.verifier.explain, first, second, band, norm, aligned=aligned, background=True)
+    work = partial(gate.verifier.explain, first, second, band, norm, aligned=aligned, where=where, background=True)
     result = await gate.run("explanations", work)
     if plot:
         return Response(await gate.run("explanations", _picture, result), media_type="image/png")

@@ -10,22 +10,28 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, Query, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 
+from edgefr.core.errors import InputError
+from edgefr.core.settings import PixelFormat
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import (
+    EVENT_STREAM,
     FRAME_BODY,
     Band,
     Norm,
     ReferenceFile,
     ReferenceId,
+    Where,
     frame_of,
     gate_of,
     reference_of,
 )
 from edgefr.service.schemas import TransactionState, answers
 from edgefr.service.transactions import ServedTransaction, Source, State
+from edgefr.service.uploads import RawLayout
 
 router = APIRouter(prefix="/transactions", tags=["transactions"])
-_SOURCES = "upload: you post the frames. camera: the service's own. browser: the traveller's page's webcam"
+_SOURCES = "upload: you post the frames. camera: the lane's own. browser: the traveller's page's webcam"
+Side = Annotated[int | None, Query(ge=1, le=2**15, description="of a raw frame, before it is turned")]
 
 
 @router.post("/{id}/frames", openapi_extra=FRAME_BODY, **answers(TransactionState))
@@ -33,17 +39,23 @@ async def push_frame(
     request: Request,
     id: str,
     timestamp: Annotated[float | None, Query(description="a recording's own seconds; default: now")] = None,
+    format: Annotated[PixelFormat | None, Query(description="of a raw frame, whose rows have no padding")] = None,
+    width: Side = None,
+    height: Side = None,
 ) -> Any:
-    """One encoded frame. Once there is a decision, further frames are ignored."""
+    """One frame: an encoded image, or raw pixels. Once there is a decision, further frames are ignored."""
+    raw = RawLayout(format, width, height) if format and width and height else None
+    if raw is None and (format or width or height):
+        raise InputError("expected a raw frame's format, width and height, all three")
     gate = gate_of(request)
     served = gate.transactions.get(id)
     if served.source != "upload":
         raise Refusal(409, f"this transaction takes its frames from the {served.source}")
-    return JSONResponse(await gate.run("frames", gate.push, served, await frame_of(request), timestamp))
+    return JSONResponse(await gate.run("frames", served.push_upload, await frame_of(request), timestamp, raw))
 
 
 @router.post("", **answers(TransactionState, 201))
-async def begin(
+async def begin_transaction(
     request: Request,
     reference: ReferenceFile = None,
     reference_id: ReferenceId = None,
@@ -53,16 +65,20 @@ async def begin(
     band: Band = 8,
     norm: Norm = "l2",
     label: Annotated[str, Form(description="your own text, for the log and the officer")] = "",
+    lane: Annotated[str | None, Form(description="needed where the service has several")] = None,
+    where: Where = 0,
 ) -> Any:
-    """Opens a transaction. One at a time may use the camera or the browser."""
+    """Opens a transaction. On each lane, one at a time may use the camera or the browser."""
     gate = gate_of(request)
-    holder = await reference_of(gate, reference, reference_id)
-    return gate.begin(holder, source, deadline=deadline, explain=explain, band=band, norm=norm, label=label)
+    lane = gate.lane(lane).name
+    options: dict[str, Any] = {"deadline": deadline, "explain": explain, "band": band, "norm": norm, "where": where}
+    holder = await reference_of(gate, reference, reference_id, lane=lane)
+    return gate.begin(gate.verifier.transaction(holder, label=label, lane=lane, **options), source)
 
 
 @router.get("/{id}", **answers(TransactionState))
-async def state(request: Request, id: str) -> Any:
-    """The latest prompt, and the decision as it was given. Its explanation follows under /v1/decisions."""
+async def get_transaction(request: Request, id: str) -> Any:
+    """The latest prompt, and the decision with any review. Its explanation follows under /v1/decisions."""
     return gate_of(request).transactions.get(id).state
 
 
@@ -80,21 +96,21 @@ async def _events(served: ServedTransaction) -> AsyncIterator[str]:
         served.listeners.remove(listener)
 
 
-@router.get("/{id}/events", response_class=StreamingResponse, responses={200: {"content": {"text/event-stream": {}}}})
-async def events(request: Request, id: str) -> StreamingResponse:
+@router.get("/{id}/events", **EVENT_STREAM)
+async def stream_prompts(request: Request, id: str) -> StreamingResponse:
     """Server-sent events, each holding the state: `prompt` at each change of prompt, then one `decision`."""
     return StreamingResponse(_events(gate_of(request).transactions.get(id)), media_type="text/event-stream")
 
 
 @router.post("/{id}/finish", **answers(TransactionState))
-async def finish(request: Request, id: str) -> Any:
+async def finish_transaction(request: Request, id: str) -> Any:
     """Decides on the frames so far, as the end of a recording does."""
     gate = gate_of(request)
     return await gate.run("frames", gate.transactions.get(id).end)
 
 
 @router.delete("/{id}", **answers(TransactionState))
-async def cancel(request: Request, id: str) -> Any:
+async def cancel_transaction(request: Request, id: str) -> Any:
     """Ends it in `error`, unless there is a decision already."""
     gate = gate_of(request)
     return await gate.run("frames", gate.transactions.get(id).end, ("interrupted", "the client cancelled it"))
