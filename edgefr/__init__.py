@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from edgefr.core.errors import (
     CameraError,
+    DecryptionError,
     DeviceError,
     EdgefrError,
+    GalleryError,
     InputError,
     LogError,
     ModelError,
@@ -27,6 +29,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from edgefr.audit.reviews import ReviewConflictError
+    from edgefr.core.encryption import Key
     from edgefr.core.reference import Reference
     from edgefr.core.results import Analysis, Comparison, Face, Outcome, Prompt
     from edgefr.core.settings import Settings
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from edgefr.decide.transaction import Step, Transaction
     from edgefr.explain.callables import explain_crops
     from edgefr.explain.influence import Explanation
+    from edgefr.gallery.gallery import Gallery
     from edgefr.media.camera import Camera
     from edgefr.media.frames import Frame
     from edgefr.verifier import Verifier
@@ -44,12 +48,16 @@ __all__ = [
     "CameraError",
     "Comparison",
     "Decision",
+    "DecryptionError",
     "DeviceError",
     "EdgefrError",
     "Explanation",
     "Face",
     "Frame",
+    "Gallery",
+    "GalleryError",
     "InputError",
+    "Key",
     "LogError",
     "ModelError",
     "NoFaceError",
@@ -75,6 +83,8 @@ _HOMES = {
     "Explanation": "explain.influence",
     "Face": "core.results",
     "Frame": "media.frames",
+    "Gallery": "gallery.gallery",
+    "Key": "core.encryption",
     "Outcome": "core.results",
     "Prompt": "core.results",
     "Reference": "core.reference",

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,9 +19,10 @@ from edgefr.audit.log import AuditLog, Entry
 from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
+from edgefr.core.encryption import KeyLike, find_key
 from edgefr.core.errors import CameraError, InputError, NoFaceError, PoorPictureError
 from edgefr.core.files import PathLike, read_file
-from edgefr.core.reference import MAGIC, Reference
+from edgefr.core.reference import FILE_STARTS, Reference
 from edgefr.core.results import Analysis, Comparison, PadResult
 from edgefr.core.settings import DEFAULT_LANE, MAX_DEADLINE, Settings, as_settings
 from edgefr.decide.decision import Decision
@@ -37,6 +39,8 @@ from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import Subject, explain_attack, explain_match, masked_embeddings
 from edgefr.explain.queue import ExplanationQueue, QueuedExplanation
 from edgefr.explain.regions import find_regions
+from edgefr.gallery.enrollers import remember_enroller
+from edgefr.gallery.gallery import Gallery
 from edgefr.media import images
 from edgefr.media.frames import FrameLike, as_camera_frame, as_photo
 from edgefr.media.sources import Source, is_still, read_frames
@@ -79,18 +83,20 @@ class Verifier:
         evidence_days: float | None = None,
         retention_days: float | None = None,
         settings: Settings | PathLike | None = None,
+        key: KeyLike = None,
     ) -> None:
         """With `log`, a folder, each decision is durable there before it is returned.
 
         With `evidence_days` too, pictures of flagged decisions are kept there for that long.
         With `retention_days`, a decision's label, notes and pictures are erased at that age.
         `settings` is a `Settings`, or the path of a settings file.
+        `key`, a `Key` or the path of a key file, opens encrypted references and encrypts evidence.
         """
         if log is None and evidence_days is not None:
             raise InputError("evidence is kept in the audit log, and no log is named")
         if log is None and retention_days is not None:
             raise InputError("the retention period is the audit log's, and no log is named")
-        self.settings = as_settings(settings)
+        self.settings, self.key = as_settings(settings), find_key(key)
         loaded = load_pack(pack, detector=detector, embedder=embedder, pad=pad, models=models)
         own = Lane(DEFAULT_LANE, msgspec.structs.replace(self.settings, lanes=()), loaded)
         self._lanes = {own.name: own} | {name: Lane(name, item, loaded) for name, item in self.settings.lanes}
@@ -186,12 +192,12 @@ class Verifier:
             causes = " and ".join(REFERENCE_CAUSES[name] for name in problems)
             raise PoorPictureError(f"the face in {images.name_of(photo)} is {causes}: use a better photo", problems)
         if keep_image and not prepare:
-            return reference
+            return remember_enroller(reference, self)
         with self._scheduler.lend(Priority.REQUEST) as pipeline:
             masked = {Bands(): masked_embeddings(pipeline, [reference], Bands())[0]}
         if keep_image:
-            return replace(reference, masked={**reference.masked, **masked})
-        return replace(reference, crop=None, masked=masked)
+            return remember_enroller(replace(reference, masked={**reference.masked, **masked}), self)
+        return remember_enroller(replace(reference, crop=None, masked=masked), self)
 
     def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
         """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
@@ -282,7 +288,7 @@ class Verifier:
 
     def transaction(
         self,
-        reference: FaceLike,
+        reference: FaceLike | Gallery,
         *,
         deadline: float | None = None,
         explain: str = "flagged",
@@ -295,18 +301,19 @@ class Verifier:
         """For a caller who owns the camera, and pushes its frames. `label` goes into the decision and the log.
 
         A `lane` has its own settings. `where` is for the explanation of a match, as in `explain`.
+        With a `Gallery` in place of the reference, the transaction searches it.
         """
         recorder = DecisionRecorder(self.lane(lane), self._explanations, self.log)
         deadline = recorder.lane.settings.decision.deadline if deadline is None else deadline
         options = TransactionOptions(deadline, explain, Bands(band, norm), label, where)
         with _named("reference", reference):
-            enrolled = self.enroll(reference, lane=lane)
+            enrolled = reference if isinstance(reference, Gallery) else self.enroll(reference, lane=lane)
         self._load_slow_pad()
         return Transaction(self._scheduler, recorder, enrolled, options)
 
     def verify(
         self,
-        reference: FaceLike,
+        reference: FaceLike | Gallery,
         source: Source,
         *,
         deadline: float | None = None,
@@ -321,8 +328,8 @@ class Verifier:
         """One whole transaction. `on_step` is called after each frame, with the traveller's prompt."""
         if is_still(source):
             raise InputError(
-                f"{images.name_of(source)} is a still image, and verify needs a camera, a video or a folder of frames: "
-                "use compare or pad"
+                f"{images.name_of(source)} is a still image, and a transaction needs a camera, a video or a folder of "
+                "frames: use compare or pad"
             )
         transaction = self.transaction(
             reference, deadline=deadline, explain=explain, band=band, norm=norm, label=label, lane=lane, where=where
@@ -338,6 +345,12 @@ class Verifier:
             except CameraError as error:
                 transaction.fail("camera_fault", str(error))
         return transaction.finish()
+
+    def identify(self, gallery: Gallery, source: Source, **options: Any) -> Decision:
+        """One whole transaction that searches a gallery, with the options of `verify`. An accept has a `subject`."""
+        if not isinstance(gallery, Gallery):
+            raise InputError(f"expected a Gallery, such as edgefr.Gallery(folder), got {type(gallery).__name__}")
+        return self.verify(gallery, source, **options)
 
     def review(
         self, decision: Decision | str, outcome: str, *, officer: str, note: str, supersedes: int | None = None
@@ -378,7 +391,8 @@ class Verifier:
             face = read_file(face, images.MAX_BYTES)
         if isinstance(face, bytes | bytearray | memoryview):
             data = bytes(face)
-            face = Reference.from_bytes(data, name) if data.startswith(MAGIC) else images.decode_image(data, name)
+            saved = data.startswith(FILE_STARTS)
+            face = Reference.from_bytes(data, name, self.key) if saved else images.decode_image(data, name)
         embedder, title = self.pack.embedder, "the reference" if name == images.name_of(b"") else name
         size = embedder.crop.size
         if isinstance(face, Reference):

@@ -11,6 +11,7 @@
 #include "faces.h"
 #include "letterbox.h"
 #include "mask_bands.h"
+#include "rough_scores.h"
 #include "white_balance.h"
 
 namespace py = pybind11;
@@ -91,6 +92,7 @@ PYBIND11_MODULE(_native, module) {
              FIELD(out_side), FIELD(inputs), FIELD(outputs), FIELD(weights), FIELD(affine), FIELD(target))
     DESCRIBE(ConvStack, "conv_stack", FIELD(layers), FIELD(count), FIELD(values), FIELD(input), FIELD(scratch), FIELD(parts),
              FIELD(state), FIELD(thread), FIELD(lanes))
+    DESCRIBE(RoughScores, "rough_scores", FIELD(codes), FIELD(scales), FIELD(query), FIELD(out), FIELD(rows), FIELD(width))
     module.attr("layouts") = layouts;
 
     module.def("letterbox", launch<Letterbox>);
@@ -100,6 +102,7 @@ PYBIND11_MODULE(_native, module) {
     module.def("crop", launch<Crop>);
     module.def("conv_stack", launch<ConvStack, run_conv_stack>);
     module.attr("conv_stack_lanes") = conv_stack_lanes();
+    module.def("rough_scores", launch<RoughScores, run_rough_scores>);
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);
     module.def("mask_shared_bytes", mask_shared_bytes);

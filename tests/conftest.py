@@ -54,7 +54,7 @@ def _own_cache(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("no_proxy", "127.0.0.1")
-        for name in ("EDGEFR_MODELS", "EDGEFR_TOKEN", "EDGEFR_CAMERA"):
+        for name in ("EDGEFR_MODELS", "EDGEFR_TOKEN", "EDGEFR_CAMERA", "EDGEFR_KEY_FILE", "CREDENTIALS_DIRECTORY"):
             patch.delenv(name, raising=False)
         yield
 

@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 FACE = 64  # the width of a box, in detector pixels
+BOUNDS = [[1e-3, 0.6], [1e-4, 0.7], [1e-5, 0.8]]  # made up: searches accept among up to 100 entries
 LANDMARKS = np.array([38.3, 51.7, 73.5, 51.5, 56.0, 71.7, 41.5, 92.4, 70.7, 92.2]) - np.tile([56, 64], 5)
 
 
@@ -125,7 +126,7 @@ def write_pack(folder):
         "detector": "detector",
         "embedder": "embedder",
         "pad": ["pad"],
-        "match": {"threshold": 0.6, "sha256": [match]},
+        "match": {"threshold": 0.6, "sha256": [match], "bounds": BOUNDS},
         "attack": {"threshold": 0.5, "sha256": [attack]},
     }
     (folder / "pack.json").write_text(json.dumps(pack))

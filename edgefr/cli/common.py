@@ -19,6 +19,7 @@ from edgefr.core.version import __version__
 
 if TYPE_CHECKING:
     from edgefr.core.settings import Settings
+    from edgefr.gallery.gallery import Gallery
     from edgefr.models.pack import Pack
     from edgefr.verifier import Verifier
 
@@ -49,6 +50,9 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--embedder", metavar="NAME|DIR", help="in place of the pack's embedder")
     group.add_argument("--models", metavar="DIR", help="a folder of model files; default: EDGEFR_MODELS")
     group.add_argument("--settings", metavar="FILE", help="a TOML file, as `edgefr settings` prints it")
+    group.add_argument(
+        "--key-file", dest="key", metavar="FILE", help="encrypt galleries, references and evidence; see `edgefr key`"
+    )
     group.add_argument("--threads", metavar="N", type=int, help="for ONNX Runtime; default: the cores, up to 8")
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -107,7 +111,13 @@ def open_verifier(args: Arguments) -> Verifier:
 
     models = given(args, "pack", "detector", "pad", "embedder", "models")
     log = given(args, "log", "evidence_days", "retention_days")
-    return Verifier(**models, **log, **given(args, "device", "backend", "threads", "precision", "settings"))
+    return Verifier(**models, **log, **given(args, "device", "backend", "threads", "precision", "settings", "key"))
+
+
+def open_gallery(args: Arguments, create: bool = False) -> Gallery:
+    from edgefr.gallery.gallery import Gallery
+
+    return Gallery(args.gallery, **given(args, "key"), create=create)
 
 
 def check_plots(*paths: str | None, inputs: Sequence[str] = ()) -> None:

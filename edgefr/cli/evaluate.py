@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from edgefr.cli import experiments
+from edgefr.cli import experiments, gallery
 from edgefr.cli.common import (
     DONE,
     Arguments,
@@ -27,6 +27,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--filters", metavar="FILE", help="write a picture of an LMFD model's learnt filters")
 
     experiments.add_commands(kinds)
+    gallery.add_evaluation(kinds)
 
 
 def rates_line(rates: dict[str, Any]) -> str:

@@ -1,7 +1,8 @@
-"""`demo`, `verify` and `pad`."""
+"""`demo`, `verify`, `identify` and `pad`."""
 
 from __future__ import annotations
 
+import argparse
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from edgefr.cli.common import (
     add_log_options,
     check_plots,
     given,
+    open_gallery,
     open_pack,
     open_verifier,
     progress,
@@ -29,6 +31,7 @@ from edgefr.core.errors import InputError, MissingModelError
 
 if TYPE_CHECKING:
     from edgefr.decide.transaction import Step
+    from edgefr.gallery.gallery import Gallery
     from edgefr.verifier import Verifier
 
 DEMO_PLOT = "edgefr-demo.png"
@@ -39,6 +42,18 @@ def add_commands(commands: Commands) -> None:
 
     parser = add_command(commands, "verify", verify)
     parser.add_argument("reference", metavar="REFERENCE", help="a photo or a saved reference")
+    _add_transaction_options(parser)
+
+    parser = add_command(commands, "identify", identify)
+    parser.add_argument("gallery", metavar="DIR", help="a gallery's folder, from `edgefr gallery add`")
+    _add_transaction_options(parser)
+
+    parser = add_command(commands, "pad", pad)
+    parser.add_argument("source", metavar="SOURCE", help=f"an image, {SOURCE_HELP}")
+    parser.add_argument("--seconds", type=float, default=3, help="how long to watch a live source; default: 3")
+
+
+def _add_transaction_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", nargs="?", help=f"{SOURCE_HELP}; default: the settings' camera")
     parser.add_argument("--explain", choices=("flagged", "always", "never"), default="flagged", help="default: flagged")
     parser.add_argument("--deadline", metavar="SECONDS", type=float, help="default: the settings', which is 10")
@@ -46,10 +61,6 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--label", default="", help="your own text for the decision, such as a gate's name")
     add_band_options(parser)
     add_log_options(parser, "write the decision to the audit log in this folder")
-
-    parser = add_command(commands, "pad", pad)
-    parser.add_argument("source", metavar="SOURCE", help=f"an image, {SOURCE_HELP}")
-    parser.add_argument("--seconds", type=float, default=3, help="how long to watch a live source; default: 3")
 
 
 def _demo_verifier(args: Arguments) -> Verifier:
@@ -90,6 +101,18 @@ def demo(args: Arguments) -> int:
 
 def verify(args: Arguments) -> int:
     """Decide whether a live person in front of a camera is the reference's holder."""
+    check_plots(args.plot, inputs=(args.reference, args.source or ""))
+    return _run_transaction(args, args.reference)
+
+
+def identify(args: Arguments) -> int:
+    """Decide which enrolled person, if any, stands live in front of a camera."""
+    check_plots(args.plot, inputs=(args.source or "",))
+    with open_gallery(args) as gallery:
+        return _run_transaction(args, gallery)
+
+
+def _run_transaction(args: Arguments, against: str | Gallery) -> int:
     shown = None
 
     def show_prompt(step: Step) -> None:
@@ -97,13 +120,12 @@ def verify(args: Arguments) -> int:
         if step.prompt is not shown and sys.stderr.isatty():
             progress(shown := step.prompt)
 
-    check_plots(args.plot, inputs=(args.reference, args.source))
     source = settings_of(args).camera.source if args.source is None else args.source
     if source is None:
         raise InputError("expected a SOURCE, or settings that name a camera's source")
     options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label")}
     with open_verifier(args) as verifier:
-        decision = verifier.verify(args.reference, source, on_step=show_prompt, **options)
+        decision = verifier.verify(against, source, on_step=show_prompt, **options)
     if args.plot and decision.explanation is not None:
         decision.explanation.plot(args.plot)
     report(args, decision.to_dict(), *decision_lines(decision))

@@ -65,7 +65,7 @@ def enroll(args: Arguments) -> int:
         raise InputError(f"{args.output} is the photo or another image, which the reference would overwrite")
     verifier = open_verifier(args)
     reference = verifier.enroll(args.photo, keep_image=not args.no_image, prepare=True)
-    reference.save(args.output)
+    reference.save(args.output, verifier.key)
     image = reference.crop is not None
     data = {"path": args.output, "image": image, "pack": verifier.pack.name, "backend": verifier.backend}
     report(args, data, f"wrote {args.output}, {'which holds a' if image else 'with no'} face image")

@@ -32,7 +32,10 @@ def explanation_lines(explanation: Explanation) -> list[str]:
 
 def decision_lines(decision: Decision) -> list[str]:
     reasons = ", ".join(reason.replace("_", " ") for reason in decision.reasons)
-    lines = [f"{decision.outcome}: {reasons or 'bona fide, and the same person'}"]
+    lines = [f"{decision.outcome}: {reasons or 'bona fide, and ' + (decision.subject or 'the same person')}"]
+    if decision.gallery is not None:
+        lines.append(f"searched the {decision.gallery_size:,} entries of {decision.gallery}")
+        lines += [f"  {item.score:6.3f} {item.subject}" for item in decision.candidates if decision.flagged]
     if decision.match_score is not None:
         lines.append(
             score_text(

@@ -44,3 +44,11 @@ class DeviceError(EdgefrError):
 
 class CameraError(EdgefrError):
     """A live source that cannot be opened or stops delivering frames."""
+
+
+class GalleryError(EdgefrError):
+    """A gallery that cannot be opened, written or read, or that was altered."""
+
+
+class DecryptionError(InputError):
+    """Encrypted data with no key or the wrong one, or that was altered."""

@@ -10,11 +10,13 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from edgefr.core import encryption
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
 from edgefr.core.files import PathLike, read_file, write_file
 
 MAGIC = b"edgefr reference\n"
+FILE_STARTS = (MAGIC, encryption.MAGIC)  # of a saved reference, without a key and with one
 FORMAT = 1
 MAX_MASKED = 8  # sets of bands whose embeddings are kept
 _MAX_BYTES = 64 * 2**20
@@ -50,13 +52,13 @@ class Reference:
     # What explanations need of it, if made ahead: for each set of bands, slot 0 unmasked and slot i + 1 without band i.
     masked: Mapping[Bands, np.ndarray] = field(default_factory=dict, repr=False)
 
-    def save(self, path: PathLike) -> None:
-        """Writes a file that only its owner can read."""
-        write_file(path, self.to_bytes(), private=True)
+    def save(self, path: PathLike, key: encryption.KeyLike = None) -> None:
+        """Writes a file that only its owner can read. It is encrypted if there is a key, here or in the environment."""
+        write_file(path, encryption.encrypt(self.to_bytes(), encryption.find_key(key)), private=True)
 
     @classmethod
-    def load(cls, path: PathLike) -> Reference:
-        return cls.from_bytes(read_file(path, _MAX_BYTES), str(path))
+    def load(cls, path: PathLike, key: encryption.KeyLike = None) -> Reference:
+        return cls.from_bytes(read_file(path, _MAX_BYTES), str(path), key)
 
     def to_bytes(self) -> bytes:
         """The magic line, a MessagePack map, and the sha256 of both."""
@@ -67,7 +69,9 @@ class Reference:
         return body + hashlib.sha256(body).digest()
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str = "the reference") -> Reference:
+    def from_bytes(cls, data: bytes, name: str = "the reference", key: encryption.KeyLike = None) -> Reference:
+        if data.startswith(encryption.MAGIC):
+            data = encryption.decrypt(data, encryption.find_key(key), name)
         if not data.startswith(MAGIC):
             raise InputError(f"{name} is not an edgefr reference")
         if hashlib.sha256(data[:-_DIGEST_BYTES]).digest() != data[-_DIGEST_BYTES:]:

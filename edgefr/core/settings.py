@@ -123,6 +123,14 @@ class DecisionSettings(Section, frozen=True, kw_only=True):
     refer_margin: Annotated[Share | None, about("a match this close under its threshold is referred", 0.05)] = None
 
 
+class GallerySettings(Section, frozen=True, kw_only=True):
+    """Searches of a gallery."""
+
+    max_fpir: Annotated[
+        Annotated[float, Meta(ge=1e-6, le=0.1)], about("the share of strangers that may be admitted, at any size")
+    ] = 0.001
+
+
 class PageSettings(Section, frozen=True, kw_only=True):
     """The traveller's page of the service."""
 
@@ -142,6 +150,7 @@ class Settings(Section, frozen=True, kw_only=True):
     zone: ZoneSettings = ZoneSettings()
     quality: QualitySettings = QualitySettings()
     decision: DecisionSettings = DecisionSettings()
+    gallery: GallerySettings = GallerySettings()
     page: PageSettings = PageSettings()
     lanes: tuple[tuple[str, Any], ...] = ()
 

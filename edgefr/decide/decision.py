@@ -9,6 +9,7 @@ from edgefr.core.results import Outcome, Result, Timings
 from edgefr.core.settings import DEFAULT_LANE
 from edgefr.explain.influence import Explanation
 from edgefr.explain.queue import QueuedExplanation, Status
+from edgefr.gallery.entries import Candidate
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Decision(Result):
     label: str = ""  # the caller's own text
     lane: str = DEFAULT_LANE
     people: tuple[Person, ...] = ()  # after a change of person: the first, and then the second
+    gallery: str | None = None  # its name, if this was a search
+    gallery_size: int | None = None
+    subject: str | None = None  # whom the search found. Only an accept has one
+    candidates: tuple[Candidate, ...] = ()  # the entries that match best, the best first, for an officer
     id: str = field(default="", compare=False)
     timings: Timings = field(default_factory=dict, compare=False)  # summed over the frames
     queued: QueuedExplanation | None = field(default=None, repr=False, compare=False)

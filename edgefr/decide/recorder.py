@@ -35,7 +35,7 @@ class DecisionRecorder:
                     self._log.add_decision(decision.id, body, pictures)
             except LogError as fault:
                 reasons = ("log_fault", *decision.reasons)
-                decision = replace(decision, outcome=Outcome.ERROR, reasons=reasons, error=str(fault))
+                decision = replace(decision, outcome=Outcome.ERROR, reasons=reasons, error=str(fault), subject=None)
                 self._log.add_fault(decision.id, decision.to_dict(wait=False) | self.lane.basis)
                 return decision
             decision = replace(decision, timings=timings)

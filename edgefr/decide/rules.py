@@ -6,9 +6,10 @@ Every test is written so that NaN fails it.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edgefr.core.results import Outcome
 from edgefr.core.settings import DecisionSettings
@@ -20,6 +21,20 @@ class Thresholds(NamedTuple):
     match: float
     attack: float
     refer_margin: float  # a match score this close under its threshold is referred
+
+
+class Standing(NamedTuple):
+    """What a search adds: the thresholds for the gallery's size, and how near the second candidate comes."""
+
+    threshold: float  # in place of the match threshold
+    rival_threshold: float  # at which the second candidate may be the traveller too
+    supported: bool  # whether any data backs the threshold for a gallery this large
+    runner_up: Any  # the second candidate's match score, or an array of them
+
+    def has_rival(self, match: Any, margin: float) -> Any:
+        """Whether the second candidate matches too, or is within `margin` of the first. It also takes arrays."""
+        clear = (self.runner_up < self.rival_threshold) & (self.runner_up < match - margin)
+        return clear ^ True
 
 
 class Moment(NamedTuple):
@@ -50,6 +65,8 @@ class Evidence:
 
     def __init__(self, thresholds: Thresholds, settings: DecisionSettings) -> None:
         self.thresholds, self._settings = thresholds, settings
+        self._one_to_one = thresholds  # a search raises `thresholds`, but frames are compared with each other as ever
+        self._standing: Standing | None = None  # of a search
         self.usable: list[FrameScores] = []  # those that may count towards `accept`
         self.stranger: FrameScores | None = None  # the frame in which the person changed
         self.crowded: deque[FrameScores] = deque(maxlen=_CROWDED_KEPT)
@@ -63,7 +80,7 @@ class Evidence:
         if frame.crowded:  # the followed "face" may be a hand, so it proves no change of person either
             self.crowded.append(frame)
             return False
-        if not frame.continuity >= self.thresholds.match:
+        if not frame.continuity >= self._one_to_one.match:
             self.stranger = frame
             return False
         if self.usable and not self._follows(frame.moment, self.usable[-1].moment):
@@ -75,6 +92,15 @@ class Evidence:
         """Gives a usable frame the attack score of a closer check."""
         self._attacks += attack - self.usable[index].attack
         self.usable[index] = replace(self.usable[index], attack=attack)
+
+    def rank(self, standing: Standing, match_of: Callable[[Moment], float]) -> None:
+        """Takes the result of a search, and each frame's match score against its best candidate."""
+        plain, self._standing = self._one_to_one, standing
+        # Whoever would be referred or accepted against that one reference is not rejected among many.
+        margin = plain.refer_margin + standing.threshold - plain.match
+        self.thresholds = plain._replace(match=standing.threshold, refer_margin=margin)
+        self.usable[:] = [replace(frame, match=match_of(frame.moment)) for frame in self.usable]
+        self.stranger = self.stranger and replace(self.stranger, match=match_of(self.stranger.moment))
 
     @property
     def match_score(self) -> float | None:
@@ -108,13 +134,25 @@ class Evidence:
             )
         if match is None or len(self.usable) < self._frames_needed(final):
             return None
-        if match >= thresholds.match:
+        doubt = self._doubt_about_search(match)
+        if match >= thresholds.match and doubt is None:
             return self._verdict_when_means_pass(now, final)
         if not final and len(self.usable) < settings.earliest_flag:
             return None
+        if doubt is not None:
+            return Verdict(Outcome.REFER, (doubt,))
         if match >= thresholds.match - thresholds.refer_margin:
             return Verdict(Outcome.REFER, ("close_to_threshold",))
-        return Verdict(Outcome.REJECT, ("different_person",))
+        return Verdict(Outcome.REJECT, ("different_person" if self._standing is None else "not_enrolled",))
+
+    def _doubt_about_search(self, match: float) -> str | None:
+        """The reason to leave a search to an officer, however well its best candidate matches."""
+        if (standing := self._standing) is None:
+            return None
+        if not standing.supported:
+            return "gallery_too_large"
+        rivalled = match >= standing.rival_threshold and standing.has_rival(match, self._one_to_one.refer_margin)
+        return "close_candidates" if rivalled else None
 
     def _verdict_when_means_pass(self, now: Moment, final: bool) -> Verdict | None:
         """Earlier frames count in the means, but only the latest run can open the gate."""

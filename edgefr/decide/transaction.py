@@ -1,4 +1,4 @@
-"""One traveller against one reference: frames in, prompts and one decision out."""
+"""One traveller against one reference or a gallery: frames in, prompts and one decision out."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from edgefr.core.addresses import scrubbed
 from edgefr.core.bands import Bands
-from edgefr.core.errors import DeviceError, InputError, ModelError
+from edgefr.core.errors import DeviceError, GalleryError, InputError, ModelError
 from edgefr.core.reference import Reference
 from edgefr.core.results import Analysis, Face, Outcome, Prompt, Result, Timings, stopwatch
 from edgefr.core.settings import MAX_DEADLINE
@@ -23,11 +23,13 @@ from edgefr.decide.case import Case
 from edgefr.decide.decision import Decision
 from edgefr.decide.recorder import DecisionRecorder
 from edgefr.decide.rules import Evidence, Moment, Thresholds, Verdict
+from edgefr.decide.search import Search
 from edgefr.decide.traveller import KeptFrame, Traveller
 from edgefr.engine.quality import prompt_for
 from edgefr.engine.scheduler import Priority, Scheduler
 from edgefr.explain.masking import check_explainable
 from edgefr.explain.regions import MAX_BANDS
+from edgefr.gallery.gallery import Gallery
 from edgefr.media.frames import Frame, FrameLike, as_camera_frame
 from edgefr.media.monitor import StreamMonitor
 
@@ -79,14 +81,20 @@ class Transaction:
     """Made by `Verifier.transaction`. Its clock starts at the first frame."""
 
     def __init__(
-        self, scheduler: Scheduler, recorder: DecisionRecorder, reference: Reference, options: TransactionOptions
+        self,
+        scheduler: Scheduler,
+        recorder: DecisionRecorder,
+        against: Reference | Gallery,
+        options: TransactionOptions,
     ) -> None:
         self.lane = recorder.lane
         pack, rules = self.lane.pack, self.lane.settings.decision
         if pack.match_threshold is None or pack.attack_threshold is None:
             slot = "embedder" if pack.match_threshold is None else "PAD"
             raise ModelError(f"the {slot} of the pack {pack.name} has no calibrated threshold, so it cannot decide")
-        if options.explain != "never":
+        reference = against if isinstance(against, Reference) else None
+        self._search = Search(against, self.lane) if isinstance(against, Gallery) else None
+        if reference is not None and options.explain != "never":
             check_explainable(reference, options.bands)
         self.decision: Decision | None = None
         self.pictures: dict[str, np.ndarray] = {}  # for an officer, once there is a decision. Only in memory
@@ -94,7 +102,9 @@ class Transaction:
         self.deadline = options.deadline
         self._scheduler, self._recorder, self._reference, self._options = scheduler, recorder, reference, options
         self._evidence = Evidence(Thresholds(pack.match_threshold, pack.attack_threshold, pack.refer_margin), rules)
-        self._traveller = Traveller(reference.embedding, self._evidence)
+        self._traveller = Traveller(reference.embedding if reference else None, self._evidence)
+        if self._search is not None:
+            self._traveller.compare_with(None, self._search.standing())
         self._monitor = StreamMonitor(frozen_after=rules.frozen_seconds, stalled_after=rules.stalled_seconds)
         self._lock = threading.RLock()
         self._start: float | None = None
@@ -146,8 +156,8 @@ class Transaction:
                 return self._fail_as_frozen()
             try:
                 return self._decide(self._verdict(final=True) or Verdict(Outcome.RETRY, self._reasons_to_retry()))
-            except (DeviceError, ModelError) as error:
-                return self.fail("device_fault", str(error))
+            except (DeviceError, ModelError, GalleryError) as error:
+                return self._fail_from(error)
 
     def fail(self, reason: str, message: str) -> Decision:
         """Ends in `error`, unless there is a decision already."""
@@ -180,8 +190,8 @@ class Transaction:
             self._score(frame)
             self._choose_prompt(frame)
             verdict = self._verdict(final=False)
-        except (DeviceError, ModelError) as error:
-            self.fail("device_fault", str(error))
+        except (DeviceError, ModelError, GalleryError) as error:
+            self._fail_from(error)
             return
         if verdict is not None:
             self._decide(verdict)
@@ -216,6 +226,19 @@ class Transaction:
             self._prompt = Prompt.MOVE_CLOSER if unseen else Prompt.LOOK_AT_CAMERA
 
     def _verdict(self, final: bool) -> Verdict | None:
+        """A search's verdict stands only if its best candidate is still enrolled once the attack check is done."""
+        if self._search is None:
+            return self._checked_verdict(final)
+        while True:
+            with stopwatch(self._timings, "search"):
+                self._search.rank(self._traveller, final)
+            if (verdict := self._checked_verdict(final)) is None:
+                return None
+            with stopwatch(self._timings, "search"):
+                if self._search.fetch_reference():
+                    return verdict
+
+    def _checked_verdict(self, final: bool) -> Verdict | None:
         """The rules' verdict, once every frame that it rests on has had the whole attack check."""
         now = self._now()
         verdict = self._evidence.verdict(now, final)
@@ -238,12 +261,16 @@ class Transaction:
             return ("stale_frames", *problems)
         return ("too_few_frames", *problems) if self._evidence.usable or not problems else problems
 
+    def _fail_from(self, error: Exception) -> Decision:
+        return self.fail("gallery_fault" if isinstance(error, GalleryError) else "device_fault", str(error))
+
     def _fail_as_frozen(self) -> Decision:
         return self.fail("frozen_camera", "the camera repeats one frozen picture")
 
     def _decide(self, verdict: Verdict, error: str | None = None) -> Decision:
         evidence, pack, outcome = self._evidence, self.lane.pack, verdict.outcome
-        case, options = Case.of(self._traveller, self._reference), self._options
+        reference = self._reference if self._search is None else self._search.reference
+        case, options = Case.of(self._traveller, reference), self._options
         decision = Decision(
             outcome=outcome,
             reasons=verdict.reasons,
@@ -264,9 +291,11 @@ class Transaction:
             id=self.id,
             timings={stage: round(spent, 3) for stage, spent in self._timings.items()},
         )
+        if self._search is not None:
+            decision = self._search.completed(decision)
         explainer = None
         wanted = outcome.flagged if options.explain == "flagged" else options.explain == "always"
-        if wanted and case.frame is not None and outcome is not Outcome.ERROR:
+        if wanted and case.explainable and outcome is not Outcome.ERROR:
             unusable = {name: count / self._seen for name, count in self._problems.items()}
             explainer = partial(
                 case.explain, bands=options.bands, where=options.where, reasons=verdict.reasons, unusable=unusable

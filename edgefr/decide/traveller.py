@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgefr.core.results import Analysis
-from edgefr.decide.rules import Evidence, FrameScores, Moment
+from edgefr.decide.rules import Evidence, FrameScores, Moment, Standing
 from edgefr.engine.attack_check import check_attack, has_more_to_check
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.scores import similarity, unit
@@ -20,8 +20,8 @@ class KeptFrame(NamedTuple):
 
 
 class Traveller:
-    def __init__(self, reference: np.ndarray, evidence: Evidence) -> None:
-        """`reference` is the embedding that the traveller should match."""
+    def __init__(self, reference: np.ndarray | None, evidence: Evidence) -> None:
+        """`reference` is the embedding that the traveller should match. A search gives it later."""
         self.evidence, self._reference = evidence, reference
         self._kept: dict[Moment, KeptFrame] = {}  # the frames that `evidence` holds the scores of
         self._embeddings: np.ndarray | None = None  # summed over the usable frames
@@ -34,7 +34,7 @@ class Traveller:
         assert analysis.embedding is not None and analysis.attack_score is not None and analysis.quality is not None
         scores = FrameScores(
             moment,
-            match=float(similarity(self._reference, analysis.embedding)),
+            match=self._match(frame),
             attack=analysis.attack_score,
             continuity=1 if earlier is None else float(similarity(unit(earlier), analysis.embedding)),
             crowded=analysis.quality.crowded,
@@ -44,6 +44,19 @@ class Traveller:
         self._kept[moment] = frame
         if self.evidence.add(scores):
             self._embeddings = analysis.embedding if earlier is None else earlier + analysis.embedding
+
+    def _match(self, frame: KeptFrame) -> float:
+        assert frame.analysis.embedding is not None
+        return -1 if self._reference is None else float(similarity(self._reference, frame.analysis.embedding))
+
+    def mean_embedding(self) -> np.ndarray | None:
+        """The mean over the usable frames, whose product with a reference is the match score."""
+        return None if self._embeddings is None else self._embeddings / len(self.evidence.usable)
+
+    def compare_with(self, candidate: np.ndarray | None, standing: Standing) -> None:
+        """Scores the frames against a search's best candidate, or against nobody if the gallery is empty."""
+        self._reference = candidate
+        self.evidence.rank(standing, lambda moment: self._match(self._kept[moment]))
 
     def needs_check(self, pack: Pack) -> bool:
         return self._checked < len(self.evidence.usable) and has_more_to_check(pack)

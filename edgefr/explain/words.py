@@ -23,6 +23,12 @@ _DRIVERS = {
     "match": ("They differ most in", "They agree most in"),
     "attack": ("The strongest sign of that lies in", "The strongest sign of that lies in"),
 }
+_REASONS = {
+    "too_few_passing_frames": "The mean scores pass, but too few single frames passed both tests.",
+    "close_candidates": "Two enrolled people match this face. What follows is about the one who matches best.",
+    "gallery_too_large": "No threshold is known to be safe for a gallery this large. This is its best candidate.",
+    "not_enrolled": "Nobody in the gallery matches. What follows is about the nearest entry.",
+}
 _NO_DRIVER = "No single band of detail accounts for that."
 _FRAME_PROBLEMS = {
     "dark": "too dark",
@@ -60,8 +66,7 @@ def summarise(found: Explanation, reasons: tuple[str, ...] = (), unusable: Mappi
         sentences.append(
             f"The person changed: the first matches the reference at {first:.2f}, the second at {second:.2f}."
         )
-    if "too_few_passing_frames" in reasons:
-        sentences.append("The mean scores pass, but too few single frames passed both tests.")
+    sentences += [sentence for reason, sentence in _REASONS.items() if reason in reasons]
     verdict = "The faces fall just short of a match" if "close_to_threshold" in reasons else _VERDICTS[kind][over]
     if found.people and kind == "match":
         verdict = f"The {'second' if second < first else 'first'} person {'matches' if over else 'does not match'}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,6 +33,9 @@ from edgefr.models.store import models_folder, read_model
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
 _GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 
+# (FMR, threshold) by falling FMR: each threshold keeps to its FMR at the top of the 95% interval.
+Bounds = tuple[tuple[Annotated[float, Meta(gt=0, le=1)], Annotated[float, Meta(ge=-1, le=2)]], ...]
+
 
 class Calibration(Record, frozen=True):
     threshold: Threshold
@@ -43,10 +47,13 @@ class Calibration(Record, frozen=True):
     data: str = ""  # how much it was set on
     curve: tuple[tuple[float, Annotated[float, Meta(gt=0, le=1)]], ...] = ()  # (score, FMR), by rising score
     typical: tuple[Typical, ...] = ()
+    bounds: Bounds = ()  # for searches of a gallery
 
     def __post_init__(self) -> None:
         if list(self.curve) != sorted(self.curve, key=lambda point: point[0]):
             raise ValueError("the curve's scores must rise")
+        if any(low[0] >= high[0] or low[1] < high[1] for high, low in pairwise(self.bounds)):
+            raise ValueError("the bounds' rates must fall, and their thresholds rise")
 
     def fits(self, models: Sequence[Model]) -> bool:
         return sorted(self.sha256) == sorted(model.manifest.sha256 for model in models)
@@ -116,7 +123,9 @@ class Pack:
             if threshold is None:
                 return own
             hashes = tuple(model.manifest.sha256 for model in models)
-            return Calibration(threshold, hashes, curve=own.curve if own else (), typical=own.typical if own else ())
+            if own is None:
+                return Calibration(threshold, hashes)
+            return Calibration(threshold, hashes, curve=own.curve, typical=own.typical, bounds=own.bounds)
 
         return replace(
             self,

@@ -10,7 +10,7 @@ import numpy as np
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
 from edgefr.engine.pipeline import Pipeline
-from edgefr.models.pack import Calibration
+from edgefr.models.pack import Bounds, Calibration
 from edgefr.tools.evaluate.embeddings import embed_photos
 from edgefr.tools.evaluate.pad import error_rates, score_presentations
 from edgefr.tools.evaluate.pad_lists import Presentation
@@ -43,7 +43,7 @@ def _check_subjects(subjects: int, fmr: float) -> None:
         )
 
 
-def _histograms(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def score_histograms(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the genuine and of the impostor scores, over all pairs."""
     counts = np.zeros(2 * _BINS, np.int64)
     for first in range(0, len(labels), 128):
@@ -52,6 +52,21 @@ def _histograms(embeddings: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray,
         bins += _BINS * (labels[block, None] != labels[first:])
         counts += np.bincount(bins[np.triu(np.ones(bins.shape, bool), 1)], minlength=2 * _BINS)
     return counts[:_BINS], counts[_BINS:]
+
+
+def _rates_at_edges(impostor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the edges of a histogram of impostor scores, and the FMR at each."""
+    return np.linspace(-1, 1, _BINS + 1), np.append(impostor[::-1].cumsum()[::-1], 0) / impostor.sum()
+
+
+def fmr_bounds(impostor: np.ndarray, subjects: int) -> Bounds:
+    """Returns the thresholds for six FMRs in each decade, down to the least that this many subjects can support."""
+    (edges, fmrs), trials = _rates_at_edges(impostor), math.comb(subjects, 2)
+    least = float(f"{wilson(0, trials)[1] * 1.01:.3g}")
+    targets = [target for step in range(6, 73) if (target := float(f"{10 ** (-step / 6):.3g}")) > least] + [least]
+    return tuple(
+        (target, round(float(edges[np.argmax(fmrs <= allowed_rate(target, trials))]), 4)) for target in targets
+    )
 
 
 def calibrate_match(pipeline: Pipeline, photos: Sequence[Photo], fmr: float) -> Calibration:
@@ -68,10 +83,9 @@ def calibrate_match(pipeline: Pipeline, photos: Sequence[Photo], fmr: float) -> 
     if not repeated:
         raise InputError("no subject has two photos with a face, so the FNMR cannot be measured: add second photos")
     labels = np.repeat(np.arange(len(groups)), [len(paths) for paths in groups])
-    genuine, impostor = _histograms(np.array([found[path] for paths in groups for path in paths]), labels)
+    genuine, impostor = score_histograms(np.array([found[path] for paths in groups for path in paths]), labels)
 
-    edges, trials = np.linspace(-1, 1, _BINS + 1), math.comb(len(groups), 2)
-    fmrs = np.append(impostor[::-1].cumsum()[::-1], 0) / impostor.sum()  # at each edge
+    (edges, fmrs), trials = _rates_at_edges(impostor), math.comb(len(groups), 2)
     index = max(int(np.argmax(fmrs <= allowed_rate(fmr, trials))), _BINS // 2 + 1)
     if index == _BINS:
         raise InputError("different subjects have the same photo, so no threshold meets the target: check the labels")
@@ -91,6 +105,7 @@ def calibrate_match(pipeline: Pipeline, photos: Sequence[Photo], fmr: float) -> 
         f"{len(labels)} photos of {len(groups)} subjects; {sum(map(len, used)) - len(labels)} more had no face",
         tuple((round(float(edges[knot]), 4), float(f"{fmrs[knot]:.4g}")) for knot in knots),
         typical,
+        fmr_bounds(impostor, len(groups)),
     )
 
 

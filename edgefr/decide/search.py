@@ -1,0 +1,65 @@
+"""Finds out, frame by frame, which entry of a gallery a transaction's traveller should be compared with."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from edgefr.core.errors import GalleryError, InputError
+from edgefr.core.reference import Reference
+from edgefr.decide.decision import Decision
+from edgefr.decide.lane import Lane
+from edgefr.decide.rules import Standing
+from edgefr.decide.traveller import Traveller
+from edgefr.gallery.gallery import Found, Gallery
+from edgefr.gallery.thresholds import search_thresholds
+
+
+class Search:
+    """One traveller's search. The best candidate takes the place that the reference has in a verification."""
+
+    def __init__(self, gallery: Gallery, lane: Lane) -> None:
+        self.gallery, self._lane, self._embedder = gallery, lane, lane.pack.embedder.manifest.sha256
+        gallery.check_embedder(self._embedder)
+        self.found = Found((), len(gallery))
+        self.reference: Reference | None = None  # the best candidate's, once there is a verdict
+        self._ranked: int | None = None  # how many frames the evidence had at the last search
+
+    def standing(self) -> Standing:
+        """Returns what the rules need to know of the latest search."""
+        found, fpir = self.found, self._lane.settings.gallery.max_fpir
+        thresholds = search_thresholds(self._embedder, self._lane.pack.match, found.size, fpir)
+        return Standing(*thresholds, runner_up=found.candidates[1].score if found.candidates[1:] else -1)
+
+    def rank(self, traveller: Traveller, final: bool) -> None:
+        """Searches if there is a new frame or none will come, and scores every frame against the best candidate.
+
+        A mean of cosines is the product with the mean embedding, so one search ranks the entries by their match score.
+        """
+        query, count = traveller.mean_embedding(), traveller.evidence.count
+        if query is None or (count == self._ranked and not final):
+            return
+        try:
+            self.found, self._ranked = self.gallery.search(query, embedder=self._embedder), count
+        except InputError as error:  # it was empty, and has since been filled by another embedder
+            raise GalleryError(str(error)) from error
+        traveller.compare_with(self.found.embedding, self.standing())
+
+    def fetch_reference(self) -> bool:
+        """Reads the best candidate's reference. Returns False if that entry has gone since the search."""
+        try:
+            best = self.found.candidates[:1]
+            self.reference = self.gallery.reference(best[0].subject, self.found.token) if best else None
+        except InputError:
+            self._ranked = None
+            return False
+        return True
+
+    def completed(self, decision: Decision) -> Decision:
+        """Returns the decision with what was searched, and who was found."""
+        candidates = self.found.candidates if decision.accepted or decision.flagged else ()
+        subject = candidates[0].subject if decision.accepted else None
+        if not self.found.candidates:  # nobody was compared
+            decision = replace(decision, match_score=None, fmr=None, fmr_is_bound=False)
+        return replace(
+            decision, gallery=self.gallery.name, gallery_size=self.found.size, subject=subject, candidates=candidates
+        )
