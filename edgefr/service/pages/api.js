@@ -13,7 +13,7 @@ export async function ask(path, { body, timeout = TIMEOUT_MS } = {}) {
   const headers = sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {};
   const posting = body && { method: "POST", body: JSON.stringify(body), headers: { ...headers, "Content-Type": "application/json" } };
   const answer = await fetch(path, { headers, ...posting, signal: AbortSignal.timeout(timeout) });
-  if (!answer.ok) throw new Refused(answer.status, await answer.json());
+  if (!answer.ok) throw new Refused(answer.status, answer.status === 401 ? {} : await answer.json());
   return answer;
 }
 
