@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import http.client
 import json
 import re
@@ -51,7 +52,6 @@ class Service:
             assert line, said
         # It writes a line for each decision, which nobody needs here.
         threading.Thread(target=self.process.stderr.read, daemon=True).start()
-        self.address = address[1]
         self._connection = http.client.HTTPConnection(address[1])
 
     def __enter__(self) -> Service:
@@ -60,6 +60,12 @@ class Service:
     def __exit__(self, *details: object) -> None:
         self.process.terminate()
         self.process.wait()
+
+    def with_new_connection(self) -> Service:
+        """The same service, for another thread."""
+        other = copy.copy(self)
+        other._connection = http.client.HTTPConnection(self._connection.host, self._connection.port)
+        return other
 
     def ask(self, method: str, path: str, body: bytes = b"", **fields: object) -> Any:
         """Fields that are bytes go as files."""

@@ -59,6 +59,9 @@ def _add_transaction_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--deadline", metavar="SECONDS", type=float, help="default: the settings', which is 10")
     parser.add_argument("--plot", metavar="FILE", help="write the explanation's picture; with none, FILE is deleted")
     parser.add_argument("--label", default="", help="your own text for the decision, such as a gate's name")
+    parser.add_argument("--lane", metavar="NAME", help="use the settings' [lanes.NAME]")
+    where = "also map where on the face the three strongest bands of a match matter"
+    parser.add_argument("--where", action="store_const", const=3, default=0, help=where)
     add_band_options(parser)
     add_log_options(parser, "write the decision to the audit log in this folder")
 
@@ -120,10 +123,11 @@ def _run_transaction(args: Arguments, against: str | Gallery) -> int:
         if step.prompt is not shown and sys.stderr.isatty():
             progress(shown := step.prompt)
 
-    source = settings_of(args).camera.source if args.source is None else args.source
+    settings = settings_of(args)
+    source = dict(settings.lanes).get(args.lane, settings).camera.source if args.source is None else args.source
     if source is None:
         raise InputError("expected a SOURCE, or settings that name a camera's source")
-    options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label")}
+    options = {name: getattr(args, name) for name in ("deadline", "explain", "band", "norm", "label", "lane", "where")}
     with open_verifier(args) as verifier:
         decision = verifier.verify(against, source, on_step=show_prompt, **options)
     if args.plot and decision.explanation is not None:

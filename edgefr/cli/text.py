@@ -36,7 +36,9 @@ def decision_lines(decision: Decision) -> list[str]:
     if decision.gallery is not None:
         lines.append(f"searched the {decision.gallery_size:,} entries of {decision.gallery}")
         lines += [f"  {item.score:6.3f} {item.subject}" for item in decision.candidates if decision.flagged]
-    if decision.match_score is not None:
+    for order, person in zip(("first", "second"), decision.people, strict=False):
+        lines.append(score_text(f"the {order} person's match score", person.match_score, decision.match_threshold))
+    if decision.match_score is not None and not decision.people:
         lines.append(
             score_text(
                 "match score", decision.match_score, decision.match_threshold, decision.fmr, decision.fmr_is_bound

@@ -71,5 +71,5 @@ export function whereMap({ low, high, deltas }, face) {
   if (face) pen.drawImage(face, 0, 0, side, side);
   pen.filter = "none";
   pen.drawImage(grid, 0, 0, side, side);
-  return figure(`Where ${low} to ${high} cycles matter`, canvas);
+  return figure(`${low} to ${high} cycles`, canvas);
 }

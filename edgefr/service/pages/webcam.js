@@ -2,6 +2,7 @@
 import { sleep } from "./elements.js";
 
 const LONG_SIDE = 1280, CHECK_MS = 200, RETRY_MS = 1000, STARTING_MS = 3000;
+const WANTED = { width: 640, height: 480, facingMode: "user", resizeMode: "none" }; // uncropped, for the attack check
 const FEATURE_LEVELS = 24; // a covered lens has less contrast, and may repeat itself on a working camera
 
 export class Webcam {
@@ -43,7 +44,7 @@ export class Webcam {
         continue;
       }
       try {
-        this.#video.srcObject = await navigator.mediaDevices.getUserMedia({ video: { width: 640, height: 480, facingMode: "user" } });
+        this.#video.srcObject = await navigator.mediaDevices.getUserMedia({ video: WANTED });
       } catch {
         // `works` stays false, and the page says so.
       }
