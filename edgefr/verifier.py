@@ -110,7 +110,7 @@ class Verifier:
             if not self._backend.device.runs_at_once:
                 check_against_cpu(pipeline, threads, slow_pad=False)
         self._threads, self._slow_pad_loaded = threads, not self.pack.slow_pad
-        self.log = None if log is None else AuditLog(log, evidence_days, retention_days=retention_days)
+        self.log = None if log is None else AuditLog(log, evidence_days, retention_days=retention_days, key=self.key)
         self._explanations = ExplanationQueue(self._scheduler)
         if self.log is not None:
             self.on_explanation(partial(log_explanation, self.log))

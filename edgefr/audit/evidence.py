@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from edgefr.core.encryption import Key, decrypt, encrypt
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import write_file
 from edgefr.media.images import encode_image
@@ -20,8 +21,9 @@ _DRAFT_SECONDS = 60  # a file that is still a draft after this was left by a kil
 
 
 class EvidenceFolder:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, key: Key | None = None) -> None:
+        """With a key, each picture is encrypted, under the same name."""
+        self._folder, self._key = folder, key
 
     def _path(self, decision: str, expires: int, name: str) -> Path:
         return self._folder / f"{expires}-{decision}-{name}.jpg"
@@ -33,17 +35,21 @@ class EvidenceFolder:
             self._folder.mkdir(0o700, exist_ok=True)
             for name, picture in pictures.items():
                 data = encode_image(picture, "JPEG")
-                write_file(self._path(decision, expires, name), data, private=True)
+                write_file(self._path(decision, expires, name), encrypt(data, self._key), private=True)
                 hashes[name] = hashlib.sha256(data).hexdigest()
         except (OSError, InputError) as error:
             raise LogError(f"cannot keep evidence: {error}") from error
         return {"expires": expires, "sha256": hashes}
 
     def read(self, decision: str, kept: Mapping[str, Any] | None, name: str) -> bytes | None:
-        """`None` if it was never kept, has expired, or is not the picture that was recorded."""
+        """`None` if it was never kept, has expired, or is not the picture that was recorded.
+
+        An encrypted one that the key does not open, or that was altered, is a `DecryptionError`.
+        """
         if kept and name in kept["sha256"] and time.time() < kept["expires"]:
             with suppress(OSError):
                 data = self._path(decision, kept["expires"], name).read_bytes()
+                data = decrypt(data, self._key, f"the picture {name} of the decision {decision}")
                 if hashlib.sha256(data).hexdigest() == kept["sha256"][name]:
                     return data
         return None

@@ -20,7 +20,7 @@ _PLAIN = (
     "pack",
 )
 _OVERRIDE = ("outcome", "officer", "note", "time")
-_LAST = ("lane", "final_outcome", "erased")
+_LAST = ("lane", "final_outcome", "erased", "gallery", "gallery_size", "subject")
 
 
 def write_lines(log: AuditLog, file: TextIO) -> None:

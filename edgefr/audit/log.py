@@ -18,6 +18,7 @@ from edgefr.audit.records import Record
 from edgefr.audit.reviews import check_supersedes, checked_review
 from edgefr.audit.schema import UNERASED
 from edgefr.audit.search import Search
+from edgefr.core.encryption import KeyLike, find_key
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import PathLike
 from edgefr.core.settings import DEFAULT_LANE
@@ -38,10 +39,11 @@ class AuditLog:
         evidence_days: float | None = None,
         create: bool = True,
         retention_days: float | None = None,
+        key: KeyLike = None,
     ) -> None:
         """With `evidence_days`, pictures of flagged decisions are kept for that long.
 
-        With `retention_days`, each decision is erased at that age.
+        With `retention_days`, each decision is erased at that age. With a key, the pictures are encrypted.
         """
         if evidence_days is not None and not 0 < evidence_days <= MAX_DAYS:
             raise InputError(f"expected to keep evidence for over 0 and up to {MAX_DAYS} days, got {evidence_days!r}")
@@ -49,7 +51,7 @@ class AuditLog:
             _check_age(retention_days)
         self.evidence_days, self.retention_days = evidence_days, retention_days
         self.chain = HashChain(Path(folder).expanduser(), create)
-        self.evidence = EvidenceFolder(self.chain.path.parent / "evidence")
+        self.evidence = EvidenceFolder(self.chain.path.parent / "evidence", find_key(key))
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
         self._expiry_due = 0.0
         self.maintain()

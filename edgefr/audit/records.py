@@ -17,7 +17,10 @@ from edgefr.core.errors import LogError
 FIRST_HASH = "0" * 64
 SEAL = "private_sha256"
 # The fields of each kind of body that can be erased, and what each reads as afterwards.
-PRIVATE_FIELDS: dict[str, dict[str, Any]] = {"decision": {"label": ""}, "override": {"note": ""}}
+PRIVATE_FIELDS: dict[str, dict[str, Any]] = {
+    "decision": {"label": "", "subject": None, "candidates": []},
+    "override": {"note": ""},
+}
 
 
 def to_json(data: dict[str, Any]) -> str:

@@ -15,6 +15,8 @@ _PAGE = 50
 _SCANNED = 2000  # records that one read may look at, so that a long search holds up no gate
 _SCANNED_BY_INDEX = 20_000
 _LABEL = "coalesce(json_extract(nullif(trim(private), ''), '$.label'), json_extract(body, '$.label'), '')"
+_SUBJECT = "coalesce(json_extract(nullif(trim(private), ''), '$.subject'), '')"
+_TEXT = f"{_LABEL} || char(10) || {_SUBJECT} || char(10) || decision"
 _REVIEWED = "EXISTS (SELECT 1 FROM records later WHERE later.decision = records.decision AND later.kind = 'override')"
 
 
@@ -24,7 +26,7 @@ class Search:
 
     flagged: bool = False  # only `reject` and `refer`
     waiting: bool = False  # only those that were sent to an officer, and have no review
-    text: str = ""  # part of a label or an id, in any case
+    text: str = ""  # part of a label, a subject or an id, in any case
     lane: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -34,7 +36,7 @@ class Search:
         conditions = ["kind = 'decision'", *[FLAGGED] * self.flagged]
         conditions += [FOR_OFFICER, f"NOT {_REVIEWED}"] * self.waiting
         wanted = {
-            f"instr(casefold({_LABEL} || char(10) || decision), ?)": self.text.strip().casefold(),
+            f"instr(casefold({_TEXT}), ?)": self.text.strip().casefold(),
             f"coalesce(json_extract(body, '$.lane'), '{DEFAULT_LANE}') = ?": self.lane,
             "time >= ?": self.since and time_text(self.since),
             "time <= ?": self.until and time_text(self.until),

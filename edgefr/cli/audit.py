@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgefr.cli.common import DONE, OTHER_VERDICT, Arguments, Commands, add_command, progress, report
+from edgefr.cli.common import DONE, OTHER_VERDICT, Arguments, Commands, add_command, given, progress, report
 from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,14 @@ if TYPE_CHECKING:
 def add_commands(commands: Commands) -> None:
     actions = commands.add_parser("audit", help="Verify, list, export, back up or erase from an audit log.")
     actions = actions.add_subparsers(title="actions", metavar="ACTION", required=True)
-    named = {"verify": verify, "list": listing, "export": export, "backup": backup, "erase": erase}
+    named = {
+        "verify": verify,
+        "list": listing,
+        "export": export,
+        "backup": backup,
+        "erase": erase,
+        "evidence": evidence,
+    }
     parsers = [add_command(actions, *action) for action in named.items()]
     for parser in parsers:
         parser.add_argument("folder", metavar="DIR", nargs="?", help="default: the service's, in the state folder")
@@ -36,13 +43,15 @@ def add_commands(commands: Commands) -> None:
     chosen.add_argument("--id", action="append", help="this decision; may be repeated")
     chosen.add_argument("--older-than", metavar="DAYS", type=float, help="every decision of this age")
     chosen.add_argument("--old-heads", action="store_true", help="the hashes from before the migration of format 1")
+    parsers[5].add_argument("--id", required=True, help="the decision's")
+    parsers[5].add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="made if it is missing")
 
 
 def _open(args: Arguments) -> closing[AuditLog]:
     from edgefr.audit.log import AuditLog
     from edgefr.core.files import state_folder
 
-    return closing(AuditLog(args.folder or state_folder() / "log", create=False))
+    return closing(AuditLog(args.folder or state_folder() / "log", create=False, **given(args, "key")))
 
 
 def verify(args: Arguments) -> int:
@@ -73,6 +82,8 @@ def backup(args: Arguments) -> int:
 def _line(entry: Entry) -> str:
     match, attack = ("    -" if entry[key] is None else f"{entry[key]:5.2f}" for key in ("match_score", "attack_score"))
     notes = [*entry["reasons"], *(f"overridden to {item['outcome']}" for item in entry["overrides"][-1:])]
+    if entry.get("gallery") is not None:
+        notes.append(f"{entry['subject'] or 'a search'} among {entry['gallery_size']} in {entry['gallery']}")
     notes += ["erased"] * bool(entry["erased"])
     fixed = f"{entry['time'][:19]}Z {entry['id']} {entry['outcome']:7} {match} {attack:>6}"
     return f"{fixed} {', '.join(notes)} {entry['label']}".rstrip()
@@ -104,6 +115,24 @@ def erase(args: Arguments) -> int:
         else:
             count = log.erase_older_than(args.older_than)
     report(args, {"erased": count}, f"decisions erased: {count}")
+    return DONE
+
+
+def evidence(args: Arguments) -> int:
+    """Write a decision's pictures as JPEG files, decrypted if they are encrypted."""
+    from edgefr.core.files import write_file
+
+    with _open(args) as log:
+        entry = log.known_entry(args.id)
+        kept = entry.get("evidence")
+        pictures = {name: log.evidence.read(entry["id"], kept, name) for name in (kept["sha256"] if kept else ())}
+    files = {args.output / f"{entry['id']}-{name}.jpg": data for name, data in pictures.items() if data is not None}
+    if not files or len(files) < len(pictures):
+        raise InputError("this decision's pictures were never kept, or have expired, or were erased or altered")
+    args.output.mkdir(0o700, parents=True, exist_ok=True)
+    for path, data in files.items():
+        write_file(path, data, private=True)
+    report(args, {"files": list(map(str, files))}, *(f"wrote {path}" for path in files))
     return DONE
 
 

@@ -29,6 +29,7 @@ def add_commands(commands: Commands) -> None:
     token = parser.add_mutually_exclusive_group()
     token.add_argument("--token", help="other users of the machine can see it here; default: EDGEFR_TOKEN")
     token.add_argument("--token-file", type=Path, metavar="FILE", help="made if missing; default: in the state folder")
+    parser.add_argument("--galleries", type=Path, metavar="DIR", help="default: galleries, in the log's folder")
     add_log_options(parser, "the audit log's folder; default: in the state folder")
 
     actions = commands.add_parser("officers", help="Add, remove or list the officers' credentials for the service.")
@@ -88,7 +89,7 @@ def serve(args: Arguments) -> int:
         if not ipaddress.ip_address(host).is_loopback and len(token) < _EXPOSED_TOKEN:
             raise InputError(f"expected a token of {_EXPOSED_TOKEN} characters or more, since {host} is not loopback")
         verifier = open_verifier(args)
-        gate = Gate(verifier, args.camera or None)
+        gate = Gate(verifier, args.camera or None, args.galleries and args.galleries.expanduser())
         server = Server(gate, credentials)
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         progress(f"pack {verifier.pack.name}, on {verifier.backend}; the log is in {args.log}; the token is {origin}")

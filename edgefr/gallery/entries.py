@@ -10,8 +10,9 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from edgefr.core.errors import InputError
@@ -54,7 +55,7 @@ class Enrolment(Result):
     duplicates: tuple[Candidate, ...]  # other subjects that seem to have this face. The gate refers them all
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, frozen=True, gc=False):
     """An entry as it is stored, without its embedding."""
 
     subject: str
@@ -80,7 +81,7 @@ def _layout(width: int) -> np.dtype:
 
 def pack_record(record: Record, embedding: np.ndarray) -> bytes:
     name = record.subject.encode()
-    fixed = np.array((embedding, *record[1:]), _layout(len(embedding))).tobytes()
+    fixed = np.array((embedding, *msgspec.structs.astuple(record)[1:]), _layout(len(embedding))).tobytes()
     return fixed + name + bytes(-len(name) % _NAME_STEP)
 
 
@@ -89,8 +90,8 @@ def unpack_records(packed: Sequence[bytes], width: int) -> tuple[list[Record], n
     size = (layout := _layout(width)).itemsize
     table = np.frombuffer(b"".join([data[:size] for data in packed]), layout)
     subjects = [data[size:].rstrip(b"\0").decode() for data in packed]
-    columns = (table[name].tolist() for name in Record._fields[1:])
-    return list(map(Record._make, zip(subjects, *columns, strict=True))), table["embedding"]
+    columns = (table[name].tolist() for name in Record.__struct_fields__[1:])
+    return list(map(Record, subjects, *columns)), table["embedding"]
 
 
 def clean_name(name: object, role: str = "a subject") -> str:

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -159,6 +159,16 @@ class Gallery:
         with self._writing():
             self._erase(self._slot_of(subject))
 
+    def delete(self) -> None:
+        """Overwrites every entry, and then deletes the file, and its folder if that holds nothing else."""
+        with self._lock:
+            with self._writing():
+                for slot in list(self._records):
+                    self._erase(slot)
+            self._storage.delete()
+            with suppress(OSError):
+                self.folder.rmdir()
+
     def expire(self) -> None:
         """Removes the entries whose time is up, as every other use of the gallery does."""
         with self._reading():
@@ -272,16 +282,15 @@ class Gallery:
         self._header = stored
 
     def _load(self, slots: Sequence[int] | None, width: int) -> None:
-        for page in self._storage.records(slots):
-            numbers, packed = zip(*page, strict=True)
+        for numbers, packed in self._storage.records(slots):
             self._hold(numbers, *unpack_records(packed, width))
 
     def _hold(self, slots: Sequence[int], records: Sequence[Record], embeddings: np.ndarray) -> None:
-        subjects, _, expiries, _, tokens = zip(*records, strict=True)
         self._index.add(slots, embeddings)
         self._records.update(zip(slots, records, strict=True))
-        self._slots.update(zip(subjects, slots, strict=True))
-        self._tokens, self._next_expiry = (self._tokens + sum(tokens)) % 2**64, min(self._next_expiry, *expiries)
+        self._slots.update(zip([record.subject for record in records], slots, strict=True))
+        self._tokens = (self._tokens + sum([record.token for record in records])) % 2**64
+        self._next_expiry = min(self._next_expiry, *[record.expires for record in records])
 
     def _drop(self, slot: int) -> None:
         record = self._records.pop(slot)

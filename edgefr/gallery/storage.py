@@ -24,7 +24,7 @@ FILE = "gallery.sqlite"
 WAIT_SECONDS = 10
 _APPLICATION = int.from_bytes(b"efrG", "big")
 _CHANGES_KEPT = 10_000  # a reader that is further behind reads everything again
-_PAGE = 2048  # records that are read at once
+_PAGE = 256  # records that are read at once: so few stay in the cache, and wake no garbage collector
 _SCHEMA = (
     "CREATE TABLE gallery (identity BLOB NOT NULL, key BLOB, header BLOB NOT NULL)",
     "CREATE TABLE records (slot INTEGER PRIMARY KEY, data BLOB NOT NULL)",
@@ -154,12 +154,12 @@ class Storage:
     def set_header(self, data: bytes) -> None:
         self._execute("UPDATE gallery SET header = ?", self._seal(data, b"header"))
 
-    def records(self, slots: Sequence[int] | None = None) -> Iterator[list[tuple[int, bytes]]]:
+    def records(self, slots: Sequence[int] | None = None) -> Iterator[tuple[list[int], list[bytes]]]:
         """Yields pages of the slots that are in use, with their records: all of them, or those among `slots`."""
         among = "" if slots is None else f" AND slot IN ({','.join(map(str, map(int, slots)))})"
         rows = self._execute(_IN_USE + among)
         while page := rows.fetchmany(_PAGE):
-            yield [(slot, self._unseal(sealed, b"record %d" % slot)) for slot, sealed in page]
+            yield [slot for slot, _ in page], [self._unseal(sealed, b"record %d" % slot) for slot, sealed in page]
 
     def details(self, slot: int, token: int) -> bytes:
         return self._unseal(self._value("SELECT data FROM details WHERE slot = ?", slot), b"details %d" % token)
@@ -194,6 +194,11 @@ class Storage:
     def _note_change(self, slot: int, revision: int) -> None:
         self._execute("INSERT INTO changes VALUES (?, ?)", revision, slot)
         self._execute("DELETE FROM changes WHERE revision <= ?", revision - _CHANGES_KEPT)
+
+    def delete(self) -> None:
+        self.close()
+        with self._reporting("delete"):
+            self.path.unlink()
 
     def leave_connection(self) -> None:
         """In a forked child, the parent's connection may be neither used nor closed."""

@@ -21,7 +21,7 @@ from edgefr.service.access import Credentials
 from edgefr.service.connections import Connection, accept_forever, drop_overdue
 from edgefr.service.gate import Gate
 from edgefr.service.guard import Guard
-from edgefr.service.routes import decisions, events, kiosk, officers, operation, pages, photos, transactions
+from edgefr.service.routes import decisions, events, galleries, kiosk, officers, operation, pages, photos, transactions
 from edgefr.service.routes.common import refuse_unknown_fields
 from edgefr.service.schemas import Problem
 
@@ -65,7 +65,7 @@ def create_app(gate: Gate, credentials: Credentials) -> FastAPI:
     app.state.gate, app.state.credentials = gate, credentials
     problems: dict[int | str, dict[str, Any]] = {status: {"model": Problem} for status in ("4XX", "5XX")}
     checked: dict[str, Any] = {"responses": problems, "dependencies": [Depends(refuse_unknown_fields)]}
-    for module in (transactions, photos, decisions, events, officers):
+    for module in (transactions, photos, galleries, decisions, events, officers):
         app.include_router(module.router, prefix="/v1", **checked)
     for module in (kiosk, operation):
         app.include_router(module.router, **checked)

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from edgefr.audit.hash_chain import time_text
+from edgefr.audit.records import PRIVATE_FIELDS
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.settings import DEFAULT_LANE
 from edgefr.decide.decision import Decision
@@ -20,6 +22,7 @@ from edgefr.decide.transaction import Transaction
 from edgefr.engine.self_check import sample_frame
 from edgefr.media.frames import Frame
 from edgefr.service.events import Event, Events
+from edgefr.service.galleries import Galleries
 from edgefr.service.held_pictures import HeldPictures, Pictures
 from edgefr.service.journal import JOURNAL
 from edgefr.service.lane_camera import CameraLike, LaneCamera
@@ -41,8 +44,11 @@ _USUAL_SIZES: tuple[tuple[int, int], ...] = ((640, 480), (480, 640), (1920, 1080
 
 
 class Gate:
-    def __init__(self, verifier: Verifier, camera: CameraLike | None = None) -> None:
-        """`camera` takes the place of the settings' source, where there is one lane."""
+    def __init__(self, verifier: Verifier, camera: CameraLike | None = None, galleries: Path | None = None) -> None:
+        """`camera` takes the place of the settings' source, where there is one lane.
+
+        `galleries` is the folder that holds them, by default one in the log's.
+        """
         log = verifier.log
         assert log is not None
         self.verifier, self.log, self.officers = verifier, log, Officers(log.chain.path.parent)
@@ -50,6 +56,7 @@ class Gate:
         self.lanes = {name: ServedLane(verifier.lane(name)) for name in names}
         self.metrics, self.references, self.pictures = Metrics(), References(), HeldPictures()
         self.transactions, self.events = Transactions(), Events(log, self._on_logged)
+        self.galleries = Galleries(galleries or log.chain.path.parent / "galleries", verifier.key)
         # Threads for each kind of work, so that none waits behind another. One photo at a time bounds their memory.
         counts: dict[Job, int] = {"frames": 3 + len(names), "photos": 1, "explanations": 1, "cameras": len(names)}
         self._workers = {job: ThreadPoolExecutor(count, f"edgefr {job}") for job, count in counts.items()}
@@ -62,7 +69,8 @@ class Gate:
         self._closed = threading.Event()
         self._housekeepers = [
             threading.Thread(target=self._repeat, args=(chore,), name="edgefr housekeeping", daemon=True)
-            for chore in (self._keep_house, self._watch_log)  # apart, since a locked log makes its users wait
+            # Apart, since a locked log or gallery makes its users wait.
+            for chore in (self._keep_house, self._watch_log, self.galleries.sweep)
         ]
         for thread in self._housekeepers:
             thread.start()
@@ -125,7 +133,7 @@ class Gate:
         if "log_fault" in decision.reasons:
             self._log_fault = decision.error
             if self.log.unlogged:  # it has no record, so nothing could ever erase its label
-                self.events.add_unlogged("decision", decision_state(decision) | {"label": ""})
+                self.events.add_unlogged("decision", decision_state(decision) | PRIVATE_FIELDS["decision"])
         else:
             with suppress(LogError):  # the housekeeping tries again
                 self.events.catch_up()
@@ -204,4 +212,5 @@ class Gate:
                 lane.camera.close()
         for workers in self._workers.values():
             workers.shutdown()
+        self.galleries.close()
         self.verifier.close()

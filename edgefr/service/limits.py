@@ -17,6 +17,7 @@ ENDED_TRANSACTIONS = 256  # that can still be asked for; their decisions stay in
 FIRST_FRAME_SECONDS = 30
 REFERENCES = 1000
 REFERENCE_SECONDS = 3600
+GALLERIES = 256  # each keeps a file open
 HELD_CASES = 100  # waiting for an officer, whose pictures are in memory: at most 0.8 MB each
 HELD_SECONDS = 12 * 3600
 PAGE_SECONDS = 4  # of silence, after which a traveller's page no longer owns its lane's webcam

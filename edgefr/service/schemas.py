@@ -15,6 +15,7 @@ from edgefr.audit.reviews import MAX_NOTE
 from edgefr.core import results
 from edgefr.decide import decision
 from edgefr.explain import influence
+from edgefr.gallery import entries
 from edgefr.service.transactions import Source
 
 
@@ -80,6 +81,26 @@ class NewOfficer(Officer):
 class NewReference(BaseModel):
     id: str
     expires_in: int = Field(description="seconds")
+
+
+Enrolment = _model(entries.Enrolment)
+
+
+class GalleryEntry(BaseModel):
+    subject: str
+    enrolled: str
+    expires: str | None
+    has_image: bool
+
+
+class GallerySummary(BaseModel):
+    name: str
+    size: int
+    largest_gallery: int = Field(description="past this size, every search is referred")
+
+
+class GalleryListing(GallerySummary):
+    entries: list[GalleryEntry]
 
 
 class TransactionState(BaseModel):

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from edgefr.audit.log import Entry
+from edgefr.audit.records import PRIVATE_FIELDS
 from edgefr.core.results import Outcome, Prompt, Timings, stopwatch
 from edgefr.decide.decision import Decision
 from edgefr.decide.transaction import Step, Transaction
@@ -91,7 +92,7 @@ class ServedTransaction:
         """Takes a review or an erasure of its decision."""
         if (decision := self.state["decision"]) is None:
             return
-        later = {name: entry[name] for name in ("label", "final_outcome", "overrides")}
+        later = {name: entry[name] for name in (*PRIVATE_FIELDS["decision"], "final_outcome", "overrides")}
         # A result is shown once: when it has left the page, its traveller has left too.
         if len(later["overrides"]) > len(decision["overrides"]) and time.monotonic() < self._shown_until:
             self._shown_until = time.monotonic() + _REVIEW_SECONDS

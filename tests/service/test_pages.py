@@ -262,3 +262,17 @@ def test_the_console_pages_searches_and_notices_a_hung_service(browser, service)
         page.unroute_all(behavior="ignoreErrors")
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_label("Your token")).to_be_visible()
+
+
+def test_the_console_shows_a_search_and_its_candidates_as_text(browser, service):
+    for subject in ("<b>14C</b>", "14D"):
+        files = {"reference": encode_image(frame(), "BMP")}
+        service.json("POST", "/v1/galleries/flight 117/entries", files=files, data={"subject": subject})
+    name = service.json("POST", "/v1/transactions", data={"gallery": "flight 117", "lane": "west"})["id"]
+    any(service.push(name, picture)["decision"] for picture in LIVE)
+    with opened(browser, service, "/console", f"sessionStorage.token = {TOKEN!r}") as page:
+        expect(page.locator("#headline")).to_have_text("Close candidates")
+        expect(page.locator("#searched h3")).to_have_text("Search of 2 enrolled in flight 117")
+        expect(page.locator("#candidates li")).to_contain_text(["<b>14C</b>", "14D"])
+        service.json("DELETE", f"/v1/decisions/{name}")
+        expect(page.locator("#candidates")).to_have_text("The candidates were erased.")

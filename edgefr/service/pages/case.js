@@ -31,6 +31,15 @@ function scores(entry) {
   ];
 }
 
+// The entries that a search found most like the traveller. The scores and the explanation are about the first.
+function showCandidates({ gallery, gallery_size: size, candidates = [], erased }) {
+  find("#searched").hidden = !gallery;
+  if (!gallery) return;
+  find("#searched h3").textContent = `Search of ${size.toLocaleString()} enrolled in ${gallery}`;
+  const rows = candidates.map(({ subject, score }) => html("li", {}, html("b", {}, score.toFixed(2)), " ", subject));
+  find("#candidates").replaceChildren(rows.length ? html("ol", {}, ...rows) : muted(erased ? "The candidates were erased." : "No candidates."));
+}
+
 export function hidePictures(note = "") {
   pictured = null;
   addresses.splice(0).forEach(URL.revokeObjectURL);
@@ -92,6 +101,7 @@ export function showCase(entry) {
   find("#headline").textContent = headline(entry);
   const frames = `${entry.frames_used} of ${entry.frames_seen} frames`;
   find("#about").textContent = [traveller(entry), `lane ${entry.lane}`, when(entry.time), frames, `pack ${entry.pack}`, entry.id].join(" · ");
+  showCandidates(entry);
   find("#scores").replaceChildren(...scores(entry));
   find("#why").replaceChildren(...(explanation
     ? [html("p", {}, explanation.summary), ...explanation.notes.map(muted), heatPlots(explanation)]

@@ -50,7 +50,7 @@ def list_decisions(
     request: Request,
     flagged: Annotated[bool, Query(description="only `reject` and `refer`")] = False,
     waiting: Annotated[bool, Query(description="only `reject`, `refer` and `error` with no review")] = False,
-    q: Annotated[str, Query(max_length=200, description="part of a label or an id, in any case")] = "",
+    q: Annotated[str, Query(max_length=200, description="part of a label, a subject or an id, in any case")] = "",
     lane: str | None = None,
     since: Annotated[datetime | None, Query(description=_TIME)] = None,
     until: Annotated[datetime | None, Query(description=_TIME)] = None,

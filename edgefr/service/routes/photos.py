@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
 
+from edgefr.core.encryption import encrypt
 from edgefr.explain.influence import Explanation
 from edgefr.service import limits, schemas
 from edgefr.service.routes.common import (
@@ -85,8 +86,11 @@ async def add_reference(
 
 @router.get("/references/{id}", response_class=Response)
 async def get_reference(request: Request, id: str) -> Response:
-    """The reference's file, which can be uploaded wherever a photo can."""
-    return Response(gate_of(request).references.get(id).to_bytes(), media_type="application/octet-stream")
+    """The reference's file, which can be uploaded wherever a photo can. It is encrypted if the service has a key."""
+    gate = gate_of(request)
+    return Response(
+        encrypt(gate.references.get(id).to_bytes(), gate.verifier.key), media_type="application/octet-stream"
+    )
 
 
 @router.delete("/references/{id}", status_code=204, response_model=None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, Query, Request
@@ -59,6 +60,7 @@ async def begin_transaction(
     request: Request,
     reference: ReferenceFile = None,
     reference_id: ReferenceId = None,
+    gallery: Annotated[str | None, Form(description="the name of one to search, in place of a reference")] = None,
     source: Annotated[Source, Form(description=_SOURCES)] = "upload",
     deadline: Annotated[float | None, Form(description="seconds from the first frame; default: the settings'")] = None,
     explain: Annotated[Literal["flagged", "always", "never"], Form()] = "flagged",
@@ -72,8 +74,13 @@ async def begin_transaction(
     gate = gate_of(request)
     lane = gate.lane(lane).name
     options: dict[str, Any] = {"deadline": deadline, "explain": explain, "band": band, "norm": norm, "where": where}
-    holder = await reference_of(gate, reference, reference_id, lane=lane)
-    return gate.begin(gate.verifier.transaction(holder, label=label, lane=lane, **options), source)
+    begin = partial(gate.verifier.transaction, label=label, lane=lane, **options)
+    if gallery is None:
+        return gate.begin(begin(await reference_of(gate, reference, reference_id, lane=lane)), source)
+    if reference is not None or reference_id is not None:
+        raise InputError("expected either a reference or a gallery, not both")
+    # It reads the disk, so it leaves the event loop. It must not wait behind enrolments either.
+    return gate.begin(await gate.run("frames", lambda: begin(gate.galleries.get(gallery))), source)
 
 
 @router.get("/{id}", **answers(TransactionState))

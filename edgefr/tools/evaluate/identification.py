@@ -52,7 +52,7 @@ class _Tally:
         """Searches by one person are far from independent, so the intervals count `people` as trials."""
         if not self.supported:
             return None
-        rates: dict[str, Any] = {"threshold": float(np.mean(self.thresholds)), "intervals": {}}
+        rates: dict[str, Any] = {"threshold": round(float(np.mean(self.thresholds)), 6), "intervals": {}}
         for name, kind in (("fpir", "strangers"), ("fnir", "enrolled"), ("misidentified", "enrolled")):
             rates[name] = self.counts[name] / self.counts[kind] if self.counts[kind] else None
             rates["intervals"][name] = None if rates[name] is None else wilson(rates[name], people[kind])
