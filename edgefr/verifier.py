@@ -137,12 +137,17 @@ class Verifier:
         """`listener` will hear of each decision's explanation that is done, skipped or failed, on any thread."""
         self._explanations.listeners.append(listener)
 
-    def warm_up(self, sizes: Iterable[tuple[int, int]] = (), lane: str | None = None) -> None:
-        """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
-        self._load_slow_pad()
+    def plan_frames(self, sizes: Iterable[tuple[int, int]], lane: str | None = None) -> None:
+        """The quick part of `warm_up` that each lane needs for itself: the plans for upright frames of these sizes."""
         with self._scheduler.lend(Priority.FRAME) as pipeline:
             for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
                 pipeline.analyze(np.full((height, width, 3), 128, np.uint8), settings=self.lane(lane).settings)
+
+    def warm_up(self, sizes: Iterable[tuple[int, int]] = ()) -> None:
+        """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
+        self._load_slow_pad()
+        self.plan_frames(sizes)
+        with self._scheduler.lend(Priority.FRAME) as pipeline:
             frame = pipeline.analyze(sample_frame())
             if frame.crop is None:
                 return

@@ -168,7 +168,7 @@ def _entries_in(records: Iterable[Record]) -> dict[str, Entry]:
         body, entry = record.fields(), found.get(record.decision)
         if record.kind == "decision":
             heading = {"id": record.decision, "number": record.number, "time": record.time, "lane": DEFAULT_LANE}
-            later = {"overrides": [], "final_outcome": body.get("outcome"), "erased": None}
+            later: Entry = {"overrides": [], "final_outcome": body.get("outcome"), "erased": None}
             found[record.decision] = heading | body | later
         elif entry and record.kind == "explanation":
             entry |= {"explanation_status": body.get("status"), "explanation": body.get("explanation")}

@@ -83,11 +83,12 @@ class Gate:
         named = [str(source) for source in sources.values() if source is not None]
         if len(set(named)) < len(named):
             raise InputError("two lanes have the same camera: give each its own camera.source")
-        for name, source in sources.items():
-            self.verifier.warm_up(_USUAL_SIZES if source is None else (), name)
+        self.verifier.warm_up()
         for name, lane in self.lanes.items():
             if (source := sources[name]) is not None:
                 lane.camera = LaneCamera(source, lane.settings.camera, partial(self._warm_up, name))
+            else:
+                self.verifier.plan_frames(_USUAL_SIZES, name)
         cameras, end = [lane.camera for lane in self.lanes.values() if lane.camera], time.monotonic() + _CAMERA_SECONDS
         for camera in cameras:
             camera.tried.wait(end - time.monotonic())
@@ -97,7 +98,7 @@ class Gate:
             raise wrong[0]
 
     def _warm_up(self, lane: str, frame: Frame) -> None:
-        self.verifier.warm_up([(frame.width, frame.height)], lane)
+        self.verifier.plan_frames([(frame.width, frame.height)], lane)
 
     async def run(self, job: Job, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers[job], work, *arguments)
