@@ -1,4 +1,4 @@
-// The pixel operations on the CPU, and the layout of every parameter struct as a NumPy dtype, so
+// The operations on the CPU, and the layout of every parameter struct as a NumPy dtype, so
 // that Python fills the same bytes for the CPU and for the GPU.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "conv_stack.h"
+#include "conv_net.h"
 #include "crop.h"
 #include "faces.h"
 #include "letterbox.h"
@@ -47,10 +47,18 @@ template <class T> void describe(py::dict layouts, const char* key, std::initial
 }
 
 // Flattened, so that the compiler sees that no store changes the parameters, and keeps them in registers.
-template <class Operation> [[gnu::flatten]] void run_cells(const Operation operation) {
-    const auto plan = operation.plan();
-    for (int y = 0; y < operation.grid.height; ++y)
+template <class Operation>
+[[gnu::flatten]] void run_rows(const Operation operation, const typename Operation::Plan plan, int first, int end) {
+    for (int y = first; y < end; ++y)
         for (int x = 0; x < operation.grid.width; ++x) operation.run(plan, x, y);
+}
+
+template <class Operation> void run_cells(const Operation& operation, const Crew::Shift& shift) {
+    constexpr int rows = 8;
+    const auto plan = operation.plan();
+    shift.share((operation.grid.height + rows - 1) / rows, [&](int item, int) {
+        run_rows(operation, plan, item * rows, std::min((item + 1) * rows, operation.grid.height));
+    });
 }
 
 // A team of one thread, whose own values are the whole team's.
@@ -59,14 +67,16 @@ struct LoneTeam {
     template <class Values, class Join> void combine(Values&, Join) const {}
 };
 
-template <class Operation> void run_alone(const Operation operation) { operation.run(LoneTeam{}); }
+template <class Operation> void run_alone(const Operation operation, const Crew::Shift&) { operation.run(LoneTeam{}); }
 
-template <class Operation, auto run = run_cells<Operation>> void launch(const py::array& parameters) {
+template <class Operation, auto run> void run_uncrewed(const Operation& operation, const Crew::Shift&) { run(operation); }
+
+template <class Operation, auto run = run_cells<Operation>> void launch(const py::array& parameters, Crew& crew) {
     if (!parameters.dtype().equal(layout<Operation>) || parameters.size() != 1)
         throw py::type_error("expected this operation's own parameter struct");
     const Operation operation = *static_cast<const Operation*>(parameters.data());
     py::gil_scoped_release release;
-    run(operation);
+    run(operation, Crew::Shift(&crew));
 }
 
 }  // namespace
@@ -88,21 +98,27 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
              FIELD(balanced), FIELD(pixels), FIELD(out))
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
-    DESCRIBE(Layer, "layer", FIELD(depthwise), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in_side),
-             FIELD(out_side), FIELD(inputs), FIELD(outputs), FIELD(weights), FIELD(affine), FIELD(target))
-    DESCRIBE(ConvStack, "conv_stack", FIELD(layers), FIELD(count), FIELD(values), FIELD(input), FIELD(scratch), FIELD(parts),
-             FIELD(state), FIELD(thread), FIELD(lanes))
+    DESCRIBE(Map, "map", FIELD(data), FIELD(height), FIELD(width), FIELD(channels), FIELD(pitch))
+    DESCRIBE(Step, "step", FIELD(gather), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in), FIELD(other), FIELD(out),
+             FIELD(taps), FIELD(depth), FIELD(narrow), FIELD(weights), FIELD(activation), FIELD(shortcut), FIELD(offset))
+    DESCRIBE(ConvNet, "conv_net", FIELD(steps), FIELD(count), FIELD(input), FIELD(result), FIELD(zeros), FIELD(scratch),
+             FIELD(scratch_size), FIELD(wide))
     DESCRIBE(RoughScores, "rough_scores", FIELD(codes), FIELD(scales), FIELD(query), FIELD(out), FIELD(rows), FIELD(width))
     module.attr("layouts") = layouts;
 
+    py::class_<Crew>(module, "Crew")
+        .def(py::init<int>())
+        .def_readonly("size", &Crew::size)
+        .def("close", &Crew::close, py::call_guard<py::gil_scoped_release>());
     module.def("letterbox", launch<Letterbox>);
     module.def("choose_face", launch<ChooseFace, run_alone<ChooseFace>>);
     module.def("white_balance", launch<WhiteBalance, run_alone<WhiteBalance>>);
     module.attr("block_team") = kBlockTeam;
     module.def("crop", launch<Crop>);
-    module.def("conv_stack", launch<ConvStack, run_conv_stack>);
-    module.attr("conv_stack_lanes") = conv_stack_lanes();
-    module.def("rough_scores", launch<RoughScores, run_rough_scores>);
+    module.def("conv_net", launch<ConvNet, run_conv_net>);
+    module.def("conv_net_scratch", conv_net_scratch);
+    module.attr("conv_net_level") = conv_net_level();
+    module.def("rough_scores", launch<RoughScores, run_uncrewed<RoughScores, run_rough_scores>>);
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);
     module.def("mask_shared_bytes", mask_shared_bytes);

@@ -9,8 +9,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from edgefr.core.errors import ModelError
+from edgefr.core.forks import restart_after_fork
 from edgefr.models.manifest import Model
-from edgefr.ops.device import Buffer, Device, Work
+from edgefr.ops.device import Buffer, Device, Work, never_free
 
 FRAME_SIDE, LARGEST_SIDE = 320, 1280  # the detector's long side: as a rule, and at most
 T = TypeVar("T")
@@ -57,6 +58,11 @@ class Weights:
     def __init__(self) -> None:
         self._loaded: dict[Hashable, Any] = {}
         self._loading: dict[Hashable, threading.Lock] = {}
+        restart_after_fork(self)
+
+    def restart(self) -> None:
+        never_free(list(self._loaded.values()))
+        self._loading = {}
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
         with self._loading.setdefault(key, threading.Lock()):
@@ -70,7 +76,8 @@ class Weights:
 
 def describe(backend: Backend) -> str:
     """As results name it, such as `tensorrt (cuda, fp16)`."""
-    return f"{backend.name} ({backend.device.name}{', fp16' * backend.half})"
+    precision = ", fp16" if backend.half else ", int16" if getattr(backend, "int16", False) else ""
+    return f"{backend.name} ({backend.device.name}{precision})"
 
 
 def largest_batch(side: int) -> int:

@@ -8,6 +8,7 @@ import logging
 import os
 from importlib.util import find_spec
 
+from edgefr import _native
 from edgefr.backends.base import Backend
 from edgefr.core.errors import DeviceError, InputError
 from edgefr.ops.cuda import Cuda, compute_capability
@@ -16,7 +17,7 @@ from edgefr.ops.device import Host
 # `auto` takes the first that is installed. Compiling takes minutes at each cold start, so it has to be asked for.
 BACKENDS = {
     "cuda": ("tensorrt", "tensorrt-rtx", "torch", "onnxruntime", "torch-compiled"),
-    "cpu": ("onnxruntime", "torch", "numpy", "torch-compiled"),
+    "cpu": ("native", "openvino", "onnxruntime", "torch", "numpy", "torch-compiled"),
 }
 # Each one's module, and what brings it.
 _NEEDS = {
@@ -26,6 +27,8 @@ _NEEDS = {
     "torch-compiled": ("torch", "edgefr's `torch` extra"),
     "onnxruntime": ("onnxruntime", "onnxruntime"),
     "numpy": ("onnx", "onnx"),
+    "native": ("onnxruntime", "onnxruntime"),
+    "openvino": ("openvino", "edgefr's `openvino` extra"),
 }
 _RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
 _ANY_GPU_EXTRA = "edgefr's `tensorrt` or `torch` extra"
@@ -66,6 +69,8 @@ def backend_problem(place: str, name: str) -> str | None:
         return f"the {name} backend does not run there"
     if find_spec(module) is None:
         return f"{module} is not installed: install {package}"
+    if name == "native" and not _native.conv_net_level:
+        return "the native backend needs an x86 processor with AVX2"
     if place == "cpu":
         return None
     if problem := gpu_problem():
@@ -106,7 +111,7 @@ def choose(device: str = "auto", backend: str | None = None) -> tuple[str, str]:
 def open_backend(
     device: str = "auto", backend: str | None = None, threads: int | None = None, precision: str = "auto"
 ) -> Backend:
-    """`precision` auto is fp16 on a GPU and fp32 on the CPU, where fp16 is slow and only serves to measure it."""
+    """`precision` auto is fp16 on a GPU, int16 in `native`, and else fp32. On a CPU, fp16 only serves to measure it."""
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise InputError(f"expected from 1 to 1024 threads, got {threads!r}")
     if precision not in ("auto", "fp32", "fp16"):
@@ -114,6 +119,10 @@ def open_backend(
     place, name = choose(device, backend)
     gpu, threads = place == "cuda", threads or default_threads()
     half = gpu if precision == "auto" else precision == "fp16"
+    if half and not gpu and backend in (None, "auto") and name in ("native", "openvino"):
+        name = choose(place, "onnxruntime")[1]
+    if half and name in ("native", "openvino", "numpy"):
+        raise InputError(f"the {name} backend has no fp16")
     if name.startswith("tensorrt"):
         from edgefr.backends.trt_backend import TrtBackend
 
@@ -126,12 +135,18 @@ def open_backend(
         from edgefr.backends.ort_gpu import OrtGpuBackend
 
         return OrtGpuBackend(Cuda(overlap=False), half)
+    if name == "native":
+        from edgefr.backends.native import NativeBackend
+
+        return NativeBackend(Host(threads, crewed=True), int16=precision == "auto")
+    if name == "openvino":
+        from edgefr.backends.openvino_backend import OpenVinoBackend
+
+        return OpenVinoBackend(Host(threads))
     if name == "onnxruntime":
         from edgefr.backends.ort import OrtBackend
 
         return OrtBackend(Host(threads), half)
-    if half:
-        raise InputError("the numpy backend has only fp32")
     from edgefr.backends.numpy_backend import NumpyBackend
 
     return NumpyBackend(Host())

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from itertools import zip_longest
 from typing import Any, Protocol
 
@@ -83,14 +83,25 @@ class Device(Protocol):
     def synchronize(self) -> None: ...
 
 
+def never_free(inherited: object) -> None:
+    """For a forked child, which has none of the threads that a native object's destructor would wait for."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
 class _HelperThreads:
-    def __init__(self, count: int) -> None:
-        self._count = max(1, count)
-        self.restart()
+    def __init__(self, threads: int, crewed: bool) -> None:
+        self._count, self.crewed = max(1, threads - 1), crewed
+        self.pool, self.crew = ThreadPoolExecutor(self._count, "edgefr"), _native.Crew(threads if crewed else 1)
         restart_after_fork(self)
 
     def restart(self) -> None:
-        self.pool = ThreadPoolExecutor(self._count, "edgefr")
+        never_free(self.crew)
+        self.pool, self.crew = ThreadPoolExecutor(self._count, "edgefr"), _native.Crew(self.crew.size)
+
+    def close(self) -> None:
+        pool, self.pool = self.pool, ThreadPoolExecutor(self._count, "edgefr")
+        pool.shutdown()
+        self.crew.close()
 
 
 class Host:
@@ -99,18 +110,24 @@ class Host:
     runs_at_once = True
     stream = 0
 
-    def __init__(self, threads: int = 1, helpers: _HelperThreads | None = None) -> None:
-        """The caller's thread is one of `threads`. All stages, on every stream, share the others."""
+    def __init__(self, threads: int = 1, crewed: bool = False, helpers: _HelperThreads | None = None) -> None:
+        """The caller's thread is one of `threads`. All stages, on every stream, share the others.
+
+        They take whole branches, or if `crewed` a part of every kernel (see kernels/crew.h).
+        """
         self.threads = self.frames_at_once = self.requests_at_once = threads
-        self._helpers = helpers or _HelperThreads(threads - 1)
+        self._helpers = helpers or _HelperThreads(threads, crewed)
+        self.crewed = self._helpers.crewed
+
+    @property
+    def crew(self) -> _native.Crew:
+        return self._helpers.crew
 
     def new_stream(self) -> Host:
-        return Host(self.threads, self._helpers)
+        return Host(self.threads, helpers=self._helpers)
 
     def close(self) -> None:
-        pool = self._helpers.pool
-        self._helpers.restart()
-        pool.shutdown()
+        self._helpers.close()
 
     def current(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -131,9 +148,16 @@ class Host:
         return picture.ctypes.data
 
     def launch(self, operation: str, parameters: np.ndarray) -> None:
-        getattr(_native, operation)(parameters)
+        getattr(_native, operation)(parameters, self._helpers.crew)
 
     def branches(self, works: Sequence[Work]) -> None:
+        if self.crewed:
+            for work in works:
+                work()
+        else:
+            self._side_by_side(works)
+
+    def _side_by_side(self, works: Sequence[Work]) -> None:
         queued = [self._helpers.pool.submit(work) for work in works[1:] if self.threads > 1]
         try:
             works[0]()
@@ -147,9 +171,9 @@ class Host:
         finally:  # they read the caller's frame, so not even Ctrl-C may leave before they end
             wait([future for future in queued if not future.cancel()])
 
-    def together(self, work: Callable[[int], None]) -> None:
-        """Calls `work` once for each thread, with its number. A busy thread's call comes late, or from another."""
-        self.branches([partial(work, thread) for thread in range(self.threads)])
+    def together(self, work: Work) -> None:
+        """Calls `work` once for each thread. A busy thread's call comes late, or from another."""
+        self._side_by_side([work] * self.threads)
 
     def synchronize(self) -> None:
         pass

@@ -12,12 +12,9 @@ from edgefr.backends import choose
 from edgefr.core.bands import Bands
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.self_check import check_agreement, sample_frame
-from edgefr.graph.blocked import keep_blocked
-from edgefr.graph.prepare import prepare
 from edgefr.media.sources import read_frames
-from edgefr.models.manifest import INPUT, load_model
+from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
-from edgefr.models.store import read_model
 from toys import node
 
 GPU = [pytest.param(("cuda", name), marks=pytest.mark.gpu, id=f"gpu-{name}") for name in choose.BACKENDS["cuda"]]
@@ -66,7 +63,9 @@ def awkward_network():
 
 
 @pytest.mark.parametrize(
-    "which", [("cpu", "onnxruntime"), ("cpu", "torch"), ("cpu", "numpy"), ("half", "onnxruntime"), *GPU], ids=str
+    "which",
+    [("cpu", "onnxruntime"), ("cpu", "openvino"), ("cpu", "torch"), ("cpu", "numpy"), ("half", "onnxruntime"), *GPU],
+    ids=str,
 )
 def test_a_prepared_graph_in_batches_equals_the_published_one_in_series(which, toy_pack, tmp_path):
     toys.write_model(tmp_path, "embedder", awkward_network(), width=8, crop={"rule": "aligned", "size": 16})
@@ -140,16 +139,3 @@ def test_the_cpu_runtime_loads_no_torch_and_turns_telemetry_off(toy_pack):
 def test_compiled_networks_give_the_same_results(toy):
     pipeline, crop = Pipeline(toy.pack, opened(("cpu", "torch-compiled"))), toy.enroll(toys.frame()).crop
     assert np.allclose(pipeline.embed([crop] * 5), toy.pipeline.embed([crop] * 5), atol=1e-5)
-
-
-def test_the_cpus_rewrites_leave_the_standard_networks_as_they_were(models):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    for model in load_pack(models=models, pad="minifasnet").models:
-        plain, blocked = (prepare(read_model(model), model.manifest) for _ in range(2))
-        keep_blocked(blocked)
-        side = model.crop.size if model.manifest.input.crop else 96
-        feed = {INPUT: np.random.default_rng(0).uniform(0, 2, (1, 3, side, side)).astype(np.float32)}
-        wanted, found = (
-            onnxruntime.InferenceSession(graph.serialize()).run(None, feed)[0] for graph in (plain, blocked)
-        )
-        assert np.abs(found - wanted).max() < 2e-5 * np.abs(wanted).max()

@@ -183,7 +183,7 @@ def test_onnxruntime_gpu_never_becomes_the_cpu(toy):
     [
         (["torch", "tensorrt"], ("cuda", "tensorrt")),
         (["onnxruntime", "torch"], ("cuda", "torch")),
-        ([], ("cpu", "onnxruntime")),
+        ([], ("cpu", "native")),
     ],
 )
 def test_auto_takes_the_first_installed_backend_and_hints_at_an_idle_gpu(monkeypatch, caplog, installed, chosen):

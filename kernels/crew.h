@@ -1,0 +1,146 @@
+// A crew of CPU threads that shares out a loop within a microsecond, so that even a network's smallest layers gain.
+//
+// A caller never waits for a helper that has not come, and results do not depend on who did what.
+#pragma once
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace edgefr {
+
+class Crew {
+public:
+    static constexpr int kMost = 16;  // threads, the caller's included
+
+    explicit Crew(int threads) : size(std::clamp(threads, 1, kMost)) {}
+    ~Crew() { close(); }
+
+    const int size;
+
+    // One caller's use of the crew. While several callers are at work the cores are busy, and each works alone.
+    class Shift {
+    public:
+        explicit Shift(Crew* crew) : crew_(crew), helped_(crew->begin()) {}
+        ~Shift() { crew_->end(helped_); }
+        Shift(const Shift&) = delete;
+
+        int threads() const { return helped_ ? crew_->size : 1; }
+
+        // Calls `work(item, thread)` for each item below `count`.
+        template <class Work> void share(int count, const Work& work) const {
+            if (helped_ && count > 1)
+                return crew_->share(count, &work, [](const void* w, int i, int t) { (*static_cast<const Work*>(w))(i, t); });
+            for (int item = 0; item < count; ++item) work(item, 0);
+        }
+
+    private:
+        Crew* const crew_;
+        const bool helped_;
+    };
+
+    // Ends the helpers. Later work starts them again.
+    void close() {
+        while (taken_.exchange(true)) std::this_thread::yield();
+        { std::lock_guard lock(mutex_); closing_ = true; }
+        woken_.notify_all();
+        for (std::thread& helper : helpers_) helper.join();
+        helpers_.clear(), closing_ = false, taken_ = false;
+    }
+
+private:
+    static constexpr long long kPatience = 600;  // microseconds: longer than the Python between two stages of a frame
+
+    using Call = void (*)(const void*, int, int);
+    struct alignas(64) Cursor { std::atomic<int> next; int end; };
+
+    static long long now() {
+        using namespace std::chrono;
+        return duration_cast<microseconds>(steady_clock::now().time_since_epoch()).count();
+    }
+
+    static void pause(unsigned spins) {
+        if (spins % 128 == 127) std::this_thread::yield();  // the thread that is waited for may need this core
+#if defined(__GNUC__) && defined(__x86_64__)
+        __builtin_ia32_pause();
+#endif
+    }
+
+    bool begin() {
+        if (++callers_ > 1) crowded_until_ = now() + 2 * kPatience;
+        // With many cores, there are some to spare beside a second caller.
+        if (size == 1 || (size < 4 && now() < crowded_until_) || taken_.exchange(true)) return false;
+        try {
+            while (int(helpers_.size()) + 1 < size) helpers_.emplace_back(&Crew::help, this, int(helpers_.size()) + 1);
+        } catch (const std::exception&) {  // at the system's limit of threads, the caller does their parts
+        }
+        return true;
+    }
+
+    void end(bool helped) {
+        if (helped) taken_ = false;
+        if (--callers_ > 0) crowded_until_ = now() + 2 * kPatience;
+    }
+
+    void share(int count, const void* work, Call call) {
+        for (int thread = 0; thread < size; ++thread) {
+            cursors_[thread].next.store((count * thread + size - 1) / size, std::memory_order_relaxed);
+            cursors_[thread].end = (count * (thread + 1) + size - 1) / size;
+        }
+        work_ = work, call_ = call, ++round_;
+        if (asleep_ > 0) {
+            { std::lock_guard lock(mutex_); }
+            woken_.notify_all();
+        }
+        take_items(0);
+        ++round_;
+        for (unsigned spins = 0; inside_ > 0; ++spins) pause(spins);
+    }
+
+    // A thread's own range comes first, so that it stays on the rows that its cache holds.
+    void take_items(int thread) {
+        for (int turn = 0; turn < size; ++turn) {
+            Cursor& cursor = cursors_[(thread + turn) % size];
+            for (int item; (item = cursor.next++) < cursor.end;) call_(work_, item, thread);
+        }
+    }
+
+    void help(int thread) {
+        for (unsigned done = 0; !closing_;) {
+            unsigned round = 0;
+            const auto called = [&] { return ((round = round_) % 2 && round != done) || closing_; };
+            const long long latest = now() + kPatience;
+            for (unsigned spins = 0; !called(); ++spins) {
+                pause(spins);
+                if (spins % 128 || now() < latest) continue;
+                std::unique_lock lock(mutex_);
+                const unsigned last = round_;
+                ++asleep_;
+                woken_.wait(lock, [&] { return called() || round != last; });
+                --asleep_;
+                break;
+            }
+            ++inside_;
+            if (round % 2 && round != done && round_ == round) take_items(thread), done = round;
+            --inside_;
+        }
+    }
+
+    alignas(64) std::atomic<unsigned> round_{0};  // odd while a loop is on offer
+    const void* work_ = nullptr;
+    Call call_ = nullptr;
+    std::atomic<bool> closing_{false};
+    alignas(64) std::atomic<int> inside_{0};  // helpers that may be reading the loop
+    Cursor cursors_[kMost];
+    std::atomic<int> callers_{0}, asleep_{0};
+    std::atomic<long long> crowded_until_{0};
+    std::atomic<bool> taken_{false};  // by the one caller that is being helped
+    std::mutex mutex_;
+    std::condition_variable woken_;
+    std::vector<std::thread> helpers_;
+};
+
+}  // namespace edgefr
