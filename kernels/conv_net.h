@@ -7,6 +7,10 @@
 // a length under 2^15 and rounded. By the Cauchy-Schwarz inequality no sum can then pass 2^30, so nothing saturates
 // whatever the input, and there are no ranges to calibrate. The rounding error is about that of float16.
 #pragma once
+#include <cmath>
+#include <cstring>
+
+#include "avx2.h"
 #include "crew.h"
 
 namespace edgefr {
@@ -68,26 +72,8 @@ inline long long conv_net_scratch(int depth) { return kTileBytes / 4 + (kRows + 
 
 }  // namespace edgefr
 
-#if defined(__GNUC__) && defined(__x86_64__)
-#include <immintrin.h>
-
-#include <cmath>
-#include <cstring>
-
-namespace edgefr {
-// 0: it does not run. 1: AVX2. 2: AVX-512 VNNI too.
-inline int conv_net_level() {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-    return __builtin_cpu_supports("avx512vnni") ? 2 : 1;
-}
-}  // namespace edgefr
-
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
-#else
-#pragma GCC push_options
-#pragma GCC target("avx2,fma,f16c")
-#endif
+#ifdef EDGEFR_AVX2
+EDGEFR_BEGIN_AVX2
 #include "conv_net_gather.h"
 #include "conv_net_product.h"
 
@@ -129,11 +115,7 @@ inline void write_output(const Step& step, float* result) {
 
 }  // namespace edgefr::conv_net
 
-#ifdef __clang__
-#pragma clang attribute pop
-#else
-#pragma GCC pop_options
-#endif
+EDGEFR_END_AVX2
 
 namespace edgefr {
 
@@ -161,7 +143,6 @@ inline void run_conv_net(const ConvNet& net, const Crew::Shift& shift) {
 }  // namespace edgefr
 #else
 namespace edgefr {
-inline int conv_net_level() { return 0; }
 inline void run_conv_net(const ConvNet&, const Crew::Shift&) {}
 }  // namespace edgefr
 #endif

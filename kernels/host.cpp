@@ -11,6 +11,7 @@
 #include "faces.h"
 #include "letterbox.h"
 #include "mask_bands.h"
+#include "picture_avx2.h"
 #include "rough_scores.h"
 #include "white_balance.h"
 
@@ -46,18 +47,25 @@ template <class T> void describe(py::dict layouts, const char* key, std::initial
     layout<T> = dtype;
 }
 
+bool in_eights = vector_level() > 0;
+
 // Flattened, so that the compiler sees that no store changes the parameters, and keeps them in registers.
 template <class Operation>
-[[gnu::flatten]] void run_rows(const Operation operation, const typename Operation::Plan plan, int first, int end) {
+[[gnu::flatten]] void run_rows(const Operation operation, const typename Operation::Plan plan, int left, int first, int end) {
     for (int y = first; y < end; ++y)
-        for (int x = 0; x < operation.grid.width; ++x) operation.run(plan, x, y);
+        for (int x = left; x < operation.grid.width; ++x) operation.run(plan, x, y);
 }
 
 template <class Operation> void run_cells(const Operation& operation, const Crew::Shift& shift) {
     constexpr int rows = 8;
     const auto plan = operation.plan();
     shift.share((operation.grid.height + rows - 1) / rows, [&](int item, int) {
-        run_rows(operation, plan, item * rows, std::min((item + 1) * rows, operation.grid.height));
+        const int first = item * rows, end = std::min(first + rows, operation.grid.height);
+        int done = 0;
+#ifdef EDGEFR_AVX2
+        if (in_eights) done = eight::run_rows(operation, plan, first, end);
+#endif
+        run_rows(operation, plan, done, first, end);
     });
 }
 
@@ -117,7 +125,8 @@ PYBIND11_MODULE(_native, module) {
     module.def("crop", launch<Crop>);
     module.def("conv_net", launch<ConvNet, run_conv_net>);
     module.def("conv_net_scratch", conv_net_scratch);
-    module.attr("conv_net_level") = conv_net_level();
+    module.attr("vector_level") = vector_level();
+    module.def("sample_in_eights", [](bool wanted) { in_eights = wanted && vector_level(); });  // so that tests run both ways
     module.def("rough_scores", launch<RoughScores, run_uncrewed<RoughScores, run_rough_scores>>);
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);

@@ -53,10 +53,15 @@ EDGEFR_INLINE void average_of(const Span& columns, const Span& rows, int step, R
 }
 
 // BT.601 in video range, in fixed point with 20 bits. For whole numbers this gives exactly OpenCV's bytes.
+// Here Y counts from black, and U and V from grey.
+template <class T> EDGEFR_INLINE void scale_yuv(const T& y, const T& u, const T& v, T* scaled) {
+    const T luma = 1220542 * y + (1 << 19);
+    scaled[0] = luma + 2116026 * u, scaled[1] = luma - 409993 * u - 852492 * v, scaled[2] = luma + 1673527 * v;
+}
+
 template <class T> EDGEFR_INLINE void yuv_to_bgr(T y, T u, T v, int* bgr) {
-    const T luma = 1220542 * greater<T>(y - 16, 0) + (1 << 19);
-    u -= 128, v -= 128;
-    const T scaled[3] = {luma + 2116026 * u, luma - 409993 * u - 852492 * v, luma + 1673527 * v};
+    T scaled[3];
+    scale_yuv<T>(greater<T>(y - 16, 0), u - 128, v - 128, scaled);
     for (int c = 0; c < 3; ++c) bgr[c] = clamped(static_cast<int>(scaled[c]) >> 20, 0, 255);
 }
 

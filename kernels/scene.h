@@ -19,9 +19,10 @@ struct View {
     EDGEFR_INLINE bool turned() const { return turn[0] != 1 || turn[1] != 0; }
 
     // From a point of the detector's input, which is `side` wide, to the picture.
-    EDGEFR_INLINE void locate(float* point, int side) const {
+    template <class T> EDGEFR_INLINE void locate(T* point, int side) const {
         if (turned()) {
-            const float half = side / 2.f, u = point[0] - half, v = point[1] - half;
+            const float half = side / 2.f;
+            const T u = point[0] - half, v = point[1] - half;
             point[0] = half + u * turn[0] + v * turn[1], point[1] = half - u * turn[1] + v * turn[0];
         }
         for (int axis = 0; axis < 2; ++axis) point[axis] = origin[axis] + point[axis] * scale;

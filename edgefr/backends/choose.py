@@ -69,7 +69,7 @@ def backend_problem(place: str, name: str) -> str | None:
         return f"the {name} backend does not run there"
     if find_spec(module) is None:
         return f"{module} is not installed: install {package}"
-    if name == "native" and not _native.conv_net_level:
+    if name == "native" and not _native.vector_level:
         return "the native backend needs an x86 processor with AVX2"
     if place == "cpu":
         return None

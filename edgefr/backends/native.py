@@ -95,7 +95,7 @@ class NativeBackend:
         if not (data := CacheEntry("packed", model, narrow, _CODE).read_or_build(lambda: _packed_bytes(model, narrow))):
             return None
         packed = PackedNet(data)
-        return packed, narrow and _native.conv_net_level > 1 and _wide_sums_agree(self.device, packed, shape)
+        return packed, narrow and _native.vector_level > 1 and _wide_sums_agree(self.device, packed, shape)
 
     def capture(self, work: Work) -> Work:
         return work

@@ -25,7 +25,7 @@ from edgefr.ops.conv_net import ConvNet
 from edgefr.ops.device import Host
 from toys import node
 
-pytestmark = pytest.mark.skipif(not _native.conv_net_level, reason="needs AVX2")
+pytestmark = pytest.mark.skipif(not _native.vector_level, reason="needs AVX2")
 PLAIN = [("dense", 3, 1, 1, 32), ("depthwise", 3, 2, 1, 0), ("dense", 1, 1, 0, 64)]
 TOLERANCE = {False: 2e-5, True: 2e-3}  # of the largest output: in float32, and narrowed
 
@@ -97,7 +97,7 @@ def test_any_network_on_any_number_of_threads(toy, size, first, layers, narrow, 
     graph = prepare(network(size, [("dense", *first[1:]), *layers]), toy.pack.embedder.manifest)
     alone = run(graph, image := noise(size, size), narrow)
     assert error(alone, graph, image) < TOLERANCE[narrow]
-    assert np.array_equal(alone, run(graph, image, narrow, Host(threads, crewed=True), _native.conv_net_level > 1))
+    assert np.array_equal(alone, run(graph, image, narrow, Host(threads, crewed=True), _native.vector_level > 1))
 
 
 def alike(nodes, weights):
