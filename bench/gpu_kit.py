@@ -26,8 +26,8 @@ ROOT = Path(__file__).parents[1]
 KIT = ROOT / "gpu-kit"
 LIMIT = 64 * 2**20  # of the checkout and the kit together
 EXTRAS = "edgefr[torch,train,test]"
-# Too large to carry, and no GPU test or row needs them: the decoders of video and HEIC, and a browser.
-LEFT_OUT = {"av", "pillow-heif", "playwright"}
+# Too large to carry, and no GPU test or row needs them: the decoders of video and HEIC, a browser and OpenVINO.
+LEFT_OUT = {"openvino", "av", "pillow-heif", "playwright"}
 PLATFORMS = [f"manylinux{name}_x86_64" for name in ("_2_34", "_2_28", "_2_27", "_2_24", "_2_17", "2014")]
 
 

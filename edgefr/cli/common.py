@@ -39,9 +39,13 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("shared options", argument_default=argparse.SUPPRESS)
     group.add_argument("--device", choices=("auto", "cpu", "cuda"), help="default: auto")
     group.add_argument(
-        "--backend", metavar="NAME", help="tensorrt, tensorrt-rtx, torch, torch-compiled, onnxruntime or numpy"
+        "--backend",
+        metavar="NAME",
+        help="native, openvino, onnxruntime, tensorrt, tensorrt-rtx, torch, torch-compiled or numpy",
     )
-    group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: fp16 on a GPU, fp32 on the CPU")
+    group.add_argument(
+        "--precision", metavar="NAME", help="fp32 or fp16; default: the 16-bit type that the backend is fastest in"
+    )
     group.add_argument("--pack", metavar="NAME|DIR", help="standard, the default, or embedded, which needs no download")
     group.add_argument(
         "--pad", metavar="NAME|DIR", action="append", help="in place of the pack's PAD; repeat to average"

@@ -2,6 +2,8 @@ import cv2
 import pytest
 
 import toys
+from edgefr.backends.base import describe
+from edgefr.backends.choose import open_backend
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,7 @@ def run(cli, folder, toy_pack, monkeypatch):
 )
 def test_verdicts(run, line, status, key, value, text):
     found, out, _ = run(f"{line} --json")
-    assert (found, out[key], out["pack"], out["backend"]) == (status, value, "toy", "onnxruntime (cpu)")
+    assert (found, out[key], out["pack"], out["backend"]) == (status, value, "toy", describe(open_backend("cpu")))
     found, out, _ = run(line)
     assert found == status and text in out and "pack toy" in out
 

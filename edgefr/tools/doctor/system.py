@@ -15,7 +15,7 @@ import cv2
 from edgefr.backends.choose import default_threads, gpu_problem
 from edgefr.ops.cuda import gpu_identity
 
-_WATCHED = re.compile(r"edgefr|numpy|onnx|onnxruntime.*|opencv.*|pillow|torch|cupy.*|tensorrt(-rtx|-cu\d+)?")
+_WATCHED = re.compile(r"edgefr|numpy|onnx|onnxruntime.*|opencv.*|openvino|pillow|torch|cupy.*|tensorrt(-rtx|-cu\d+)?")
 # Packages that install into one folder, and overwrite each other.
 _RIVALS = (r"onnxruntime(-gpu|-openvino|-directml)?", r"opencv(-contrib)?-python(-headless)?", r"cupy(-cuda\d+x)?")
 _JETPACKS = {"35": "5", "36": "6", "38": "7", "39": "7"}  # by Jetson Linux's major release
