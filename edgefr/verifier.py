@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -30,6 +31,7 @@ from edgefr.decide.lane import Lane
 from edgefr.decide.recorder import DecisionRecorder, log_explanation
 from edgefr.decide.transaction import Step, Transaction, TransactionOptions
 from edgefr.engine.attack_check import analyze_for_attack, check_attack, load_slow_pad
+from edgefr.engine.photo_files import aligned_face
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
 from edgefr.engine.scheduler import Priority, Scheduler
@@ -206,10 +208,17 @@ class Verifier:
 
     def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
         """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
-        with _named("first picture", first):
-            one = self.enroll(first, aligned=aligned)
-        with _named("second picture", second):
-            other = self.enroll(second, aligned=aligned)
+
+        def enrolled(role: str, face: FaceLike) -> Reference:
+            with _named(role, face):
+                return self.enroll(face, aligned=aligned)
+
+        # Decoding takes only one core. Arrays stay on this thread, whose CUDA stream may still be writing them.
+        beside = self._backend.device.requests_at_once > 1 and isinstance(second, str | os.PathLike | bytes)
+        with ThreadPoolExecutor(1, "edgefr") as pool:
+            finish = partial(enrolled, "second picture", second)
+            started = pool.submit(finish) if beside else None
+            one, other = enrolled("first picture", first), started.result() if started else finish()
         score = float(similarity(one.embedding, other.embedding))
         threshold = self.pack.match_threshold
         match = None if threshold is None else score >= threshold
@@ -397,6 +406,9 @@ class Verifier:
         if isinstance(face, bytes | bytearray | memoryview):
             data = bytes(face)
             saved = data.startswith(FILE_STARTS)
+            if not saved and not aligned:
+                with self._scheduler.lend(Priority.REQUEST) as pipeline:
+                    return aligned_face(pipeline, data, name)
             face = Reference.from_bytes(data, name, self.key) if saved else images.decode_image(data, name)
         embedder, title = self.pack.embedder, "the reference" if name == images.name_of(b"") else name
         size = embedder.crop.size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -28,9 +29,11 @@ def _part_of(network: Network, part: slice, image: np.ndarray) -> np.ndarray:
 class LibraryRunner:
     """One image at a time: a batch is no faster, and its activations take memory."""
 
-    def __init__(self, network: Network, model: Model, source: Buffer, target: Buffer, spread: Host | None) -> None:
-        self._network, self._model, self._source, self._target = network, model, source.array, target.array
-        self._spread = spread
+    def __init__(
+        self, load: Callable[[], Network], model: Model, source: Buffer, target: Buffer, spread: Host | None
+    ) -> None:
+        self._load, self._model, self._source, self._target = load, model, source.array, target.array
+        self._spread, self._network, self._process = spread, load(), os.getpid()
 
     def _run(self, indices: Iterable[int]) -> None:
         for index in indices:
@@ -40,6 +43,8 @@ class LibraryRunner:
             target[...] = values.reshape(target.shape)
 
     def enqueue(self, stream: int) -> None:
+        if self._process != os.getpid():  # a forked child could wait for ever on the library's missing threads
+            self._network, self._process = self._load(), os.getpid()
         # Threads that each take whole images never wait for one another, which is faster and far steadier.
         work = partial(self._run, iter(range(len(self._source))))
         self._spread.together(work) if self._spread else work()
@@ -53,7 +58,7 @@ class LibraryBackend(ABC):
 
     @abstractmethod
     def _load(self, model: Model, graph: Callable[[], bytes], shape: tuple[int, ...], threads: int) -> Network:
-        """The network for inputs of this shape, from the shared weights if it is there."""
+        """The network for inputs of this shape, from the shared weights if this process has loaded it."""
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
@@ -67,10 +72,13 @@ class LibraryBackend(ABC):
         beside = not self.device.crewed and (model.manifest.role == "pad" or threads == 2)
         if spread or (size < _SMALL_BYTES and beside):
             threads = 1
-        network = self._load(model, graph, (1, *source.shape[1:]), threads)
-        if part != slice(None):
-            network = partial(_part_of, network, part)
-        return LibraryRunner(network, model, source, target, self.device if spread else None)
+
+        def load() -> Network:
+            network = self._load(model, graph, (1, *source.shape[1:]), threads)
+            graph.cache_clear()
+            return network if part == slice(None) else partial(_part_of, network, part)
+
+        return LibraryRunner(load, model, source, target, self.device if spread else None)
 
     def capture(self, work: Work) -> Work:
         return work

@@ -56,4 +56,5 @@ class OpenVinoBackend(LibraryBackend):
     name = "openvino"
 
     def _load(self, model: Model, graph: Callable[[], bytes], shape: tuple[int, ...], threads: int) -> Network:
-        return self._weights.get((model, shape, threads), lambda: _CompiledNetwork(model, graph(), shape, threads))
+        key = (model, shape, threads, os.getpid())
+        return self._weights.get(key, lambda: _CompiledNetwork(model, graph(), shape, threads))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 import onnxruntime as ort
@@ -27,7 +28,8 @@ class OrtBackend(LibraryBackend):
     name = "onnxruntime"
 
     def _load(self, model: Model, graph: Callable[[], bytes], shape: tuple[int, ...], threads: int) -> Network:
-        return self._weights.get((model, threads), lambda: _open(model, graph(), threads))
+        owner = os.getpid() if threads > 1 else None  # a session without threads of its own survives a fork
+        return self._weights.get((model, threads, owner), lambda: _open(model, graph(), threads))
 
 
 def _open(model: Model, graph: bytes, threads: int) -> Network:

@@ -8,6 +8,8 @@ import threading
 import time
 import uuid
 from collections import Counter
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -27,7 +29,7 @@ from edgefr.decide.search import Search
 from edgefr.decide.traveller import KeptFrame, Traveller
 from edgefr.engine.quality import prompt_for
 from edgefr.engine.scheduler import Priority, Scheduler
-from edgefr.explain.masking import check_explainable
+from edgefr.explain.masking import check_explainable, masked_embeddings
 from edgefr.explain.regions import MAX_BANDS
 from edgefr.gallery.gallery import Gallery
 from edgefr.media.frames import Frame, FrameLike, as_camera_frame
@@ -118,6 +120,7 @@ class Transaction:
         self._anchor: tuple[float, float] | None = None  # where the traveller's face last was
         self._problems: Counter[str] = Counter()
         self._timings: Timings = {}
+        self._head_start: Future[object] | None = None  # the reference's half of an explanation
 
     def __enter__(self) -> Transaction:
         return self
@@ -195,6 +198,17 @@ class Transaction:
             return
         if verdict is not None:
             self._decide(verdict)
+        elif self._head_start is None and self._expects_explanation() and self._reference is not None:
+            job = partial(masked_embeddings, subjects=[self._reference], bands=self._options.bands)
+            with suppress(RuntimeError):  # Python is exiting
+                self._head_start = self._scheduler.submit(job)
+
+    def _expects_explanation(self) -> bool:
+        """Whether the match score is likely to be explained, by the frames so far."""
+        match, explain = self._evidence.match_score, self._options.explain
+        return explain == "always" or (
+            explain == "flagged" and match is not None and match < self._evidence.thresholds.match
+        )
 
     def _score(self, frame: Frame) -> None:
         with self._scheduler.lend(Priority.FRAME) as pipeline:
@@ -293,6 +307,8 @@ class Transaction:
         )
         if self._search is not None:
             decision = self._search.completed(decision)
+        if self._head_start is not None:
+            self._head_start.cancel()  # if it has not begun, it would only hold up the explanation
         explainer = None
         wanted = outcome.flagged if options.explain == "flagged" else options.explain == "always"
         if wanted and case.explainable and outcome is not Outcome.ERROR:

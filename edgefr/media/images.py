@@ -1,11 +1,13 @@
-"""The one place where pictures enter. Inside, a picture is a contiguous BGR `uint8` array."""
+"""The one place where pictures are decoded, as a rule into a contiguous BGR `uint8` array."""
 
 from __future__ import annotations
 
 import io
+import math
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -83,7 +85,23 @@ def load_image(image: ImageLike) -> np.ndarray:
     raise InputError(f"expected a path, encoded bytes or a BGR uint8 array, got {type(image).__name__}")
 
 
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    format: str = "bgr"  # as `Frame` names it
+    reduction: int = 1  # the file's pixels along a side, for each of these
+
+
 def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    return decode_picture(data, name, max_pixels, any_format=False).pixels
+
+
+def decode_picture(
+    data: bytes, name: str, max_pixels: int = MAX_PIXELS, least_side: float = math.inf, any_format: bool = True
+) -> Decoded:
+    """A JPEG is decoded at a half, a quarter or an eighth of its size, if its long side stays at least `least_side`.
+
+    With `any_format` it stays in the decoder's own layout, which saves two fifths of the time.
+    """
     if not data:
         raise InputError(f"{name} is empty")
     if _FACE_RECORD.match(data):
@@ -95,12 +113,20 @@ def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.nda
         with _open(data) as picture:
             pixels = picture.width * picture.height
             check_size(picture.width, picture.height, name, max_pixels)
+            reduction, in_place = 1, None
+            if picture.format in ("JPEG", "MPO") and picture.mode == "RGB":
+                reduction = _reduce(picture, least_side)
+                in_place = _load_into_array(picture) if any_format else None
             picture.load()  # which turns a TIFF by itself
             if turn := _ORIENTATIONS.get(picture.getexif().get(ExifTags.Base.Orientation, 1)):
                 upright = picture.transpose(Image.Transpose[turn])
                 picture.close()
-                return _pixels(upright)
-            return _pixels(picture)
+                return Decoded(_pixels(upright), "bgr", reduction)
+            return (
+                Decoded(_pixels(picture), "bgr", reduction)
+                if in_place is None
+                else Decoded(in_place, "rgbx", reduction)
+            )
     except InputError:
         raise
     except UnidentifiedImageError:
@@ -115,6 +141,23 @@ def decode_image(data: bytes, name: str, max_pixels: int = MAX_PIXELS) -> np.nda
     except Exception as error:  # each of Pillow's readers has its own errors
         check_memory(pixels, name)
         raise InputError(f"{name} is damaged or truncated: {' '.join(str(error).split())}") from error
+
+
+def _reduce(jpeg: Image.Image, least_side: float) -> int:
+    width, height = jpeg.size
+    for factor in (8, 4, 2):
+        if max(width, height) >= factor * least_side and min(width, height) >= factor * MIN_SIDE:
+            jpeg.draft(None, (width // factor, height // factor))
+            break
+    return round(width / jpeg.width)
+
+
+def _load_into_array(picture: Image.Image) -> np.ndarray | None:
+    """Pillow holds RGB as four bytes a pixel, and decodes into memory that a picture already has."""
+    pixels = np.empty((picture.height, picture.width, 4), np.uint8)
+    picture.im = memory = Image.frombuffer("RGBX", picture.size, pixels, "raw", "RGBX", 0, 1).im
+    picture.load()
+    return pixels if picture.im is memory else None
 
 
 def _open(data: bytes) -> Image.Image:

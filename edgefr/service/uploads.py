@@ -8,8 +8,8 @@ import numpy as np
 
 from edgefr.core.errors import InputError
 from edgefr.core.settings import CameraSettings
-from edgefr.media.frames import Frame, decoded_frame
-from edgefr.media.images import decode_image
+from edgefr.media.frames import Frame
+from edgefr.media.images import decode_picture
 from edgefr.service import limits
 
 
@@ -30,7 +30,8 @@ class RawLayout(NamedTuple):
 def uploaded_frame(data: bytes, camera: CameraSettings, raw: RawLayout | None = None) -> Frame:
     """An encoded image, or `raw` pixels, turned as the `camera`'s settings say."""
     if raw is None:
-        return decoded_frame(decode_image(data, "the frame", limits.FRAME_PIXELS), camera)
+        picture = decode_picture(data, "the frame", limits.FRAME_PIXELS)
+        return Frame(picture.pixels, picture.format, camera.rotate, camera.mirror)
     name = f"a {raw.width}×{raw.height} {raw.format} frame"
     if raw.format in ("nv12", "i420") and (raw.width % 2 or raw.height % 2):
         raise InputError(f"expected an even width and height, got {name}")
