@@ -78,7 +78,7 @@ def main() -> None:
         times = measure({name: partial(timed, clock, call) for name, call in calls.items()}, args.seconds)
         print(line(row("One search", times.pop(""), times)), flush=True)
         frames = list(simulated_camera(load_image(HOLDER)))
-        added = measure({"": partial(deciding_frame, verifier, gallery, frames)}, 2 * args.seconds)[""]
+        added = measure({"": partial(deciding_frame, verifier, gallery, frames)}, 4 * args.seconds)[""]
         print(line(row("Added to the deciding frame", added, {})))
 
 

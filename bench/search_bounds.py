@@ -20,8 +20,10 @@ from edgefr.gallery.thresholds import BOUNDS_FILE
 from edgefr.models.pack import Bounds
 from edgefr.tools.evaluate.calibration import fmr_bounds, score_histograms
 from edgefr.tools.evaluate.embeddings import embedded_faces
+from edgefr.tools.evaluate.identification import identification_rates
 from edgefr.tools.evaluate.pair_lists import read_photos
 
+Faces = tuple[np.ndarray, np.ndarray]
 LEAST_FMR = 1e-6  # past this, LFW's few remaining pairs are mostly twins and doubtful labels
 COMPARED_AT = (0.1, 0.03, 0.01)  # London's 1,275 pairs of people give about 13 at the last
 # Folders of LFW that are one person under two names. Model-labelled, from the names and not from the faces.
@@ -39,24 +41,25 @@ ALIASES = {
 }
 
 
-def impostor_scores(pipeline: Pipeline, folder: Path) -> tuple[np.ndarray, int]:
-    """Returns the histogram over all pairs of the photos that would enrol, and how many people they show."""
+def enrollable(pipeline: Pipeline, folder: Path) -> Faces:
+    """Returns the embeddings of the photos that would enrol, and the number of each one's person."""
     subjects = {photo.path: ALIASES.get(photo.subject, photo.subject) for photo in read_photos(folder)}
     kept = {
         path: embedding
         for path, face, crop, embedding in embedded_faces(pipeline, subjects)
         if not reference_problems(crop, embedding, pipeline.pack, face.box[2])
     }
-    names, labels = np.unique([subjects[path] for path in kept], return_inverse=True)
-    return score_histograms(np.array(list(kept.values())), labels)[1], len(names)
+    return np.array(list(kept.values())), np.unique([subjects[path] for path in kept], return_inverse=True)[1]
 
 
 def score_at(histogram: np.ndarray, fmr: float) -> float:
     return 1 - 2 * np.searchsorted(histogram[::-1].cumsum(), fmr * histogram.sum()) / len(histogram)
 
 
-def derive(pipeline: Pipeline, lfw: Path, portraits: Path) -> Bounds:
-    (wild, people), (frontal, sitters) = impostor_scores(pipeline, lfw), impostor_scores(pipeline, portraits)
+def derive(lfw: Faces, portraits: Faces) -> Bounds:
+    (wild, people), (frontal, sitters) = (
+        (score_histograms(*faces)[1], len(set(faces[1]))) for faces in (lfw, portraits)
+    )
     gaps = [score_at(frontal, fmr) - score_at(wild, fmr) for fmr in COMPARED_AT]
     print(f"{wild.sum():,} pairs of {people:,} people, and {frontal.sum():,} frontal pairs of {sitters}")
     print(f"at FMRs of {COMPARED_AT}, the frontal scores are higher by {np.round(gaps, 4)}")
@@ -72,11 +75,15 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help=f"into {BOUNDS_FILE.name}")
     args = parser.parse_args()
     pipeline = edgefr.Verifier("cpu", embedder=args.embedder).pipeline
-    bounds = derive(pipeline, args.lfw, args.portraits)
+    bounds = derive(lfw := enrollable(pipeline, args.lfw), enrollable(pipeline, args.portraits))
     print(*(f"FMR {fmr:.2e}: {score:.4f}" for fmr, score in bounds), sep="\n")
     if args.write:
         known = json.loads(BOUNDS_FILE.read_text()) | {pipeline.pack.embedder.manifest.sha256: bounds}
         BOUNDS_FILE.write_text(json.dumps(known) + "\n")
+    print("as `edgefr eval identify` measures it, but with each person under one name:")
+    for row in identification_rates(*lfw, pipeline.pack, 0.001, [100, 300, 500, 1000]):
+        for policy in filter(row.get, ("held_out", "pack")):
+            print(row["size"], policy, *(f"{key} {row[policy][key]:.4f}" for key in ("threshold", "fpir", "fnir")))
 
 
 if __name__ == "__main__":

@@ -97,8 +97,6 @@ class Reference:
 def _unit_rows(data: bytes, rows: int, width: int) -> np.ndarray:
     values = np.frombuffer(data, "<f4").reshape(rows, width)
     # A longer vector would raise every score.
-    if not np.isfinite(values).all() or not np.allclose(
-        np.linalg.norm(values.astype(np.float64), axis=1), 1, atol=1e-4
-    ):
+    if not (abs(np.sqrt(np.square(values, dtype=np.float64).sum(axis=1)) - 1) <= 1.1e-4).all():  # NaN fails too
         raise ValueError("its embeddings are not of unit length")
     return values

@@ -93,14 +93,15 @@ class Evidence:
         self._attacks += attack - self.usable[index].attack
         self.usable[index] = replace(self.usable[index], attack=attack)
 
-    def rank(self, standing: Standing, match_of: Callable[[Moment], float]) -> None:
-        """Takes the result of a search, and each frame's match score against its best candidate."""
+    def rank(self, standing: Standing, match_of: Callable[[Moment], float] | None) -> None:
+        """Takes the result of a search. If its best candidate is new, `match_of` scores each frame against it."""
         plain, self._standing = self._one_to_one, standing
         # Whoever would be referred or accepted against that one reference is not rejected among many.
         margin = plain.refer_margin + standing.threshold - plain.match
         self.thresholds = plain._replace(match=standing.threshold, refer_margin=margin)
-        self.usable[:] = [replace(frame, match=match_of(frame.moment)) for frame in self.usable]
-        self.stranger = self.stranger and replace(self.stranger, match=match_of(self.stranger.moment))
+        if match_of is not None:
+            self.usable[:] = [replace(frame, match=match_of(frame.moment)) for frame in self.usable]
+            self.stranger = self.stranger and replace(self.stranger, match=match_of(self.stranger.moment))
 
     @property
     def match_score(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache, partial
 
 from edgefr.core.errors import GalleryError, InputError
 from edgefr.core.reference import Reference
@@ -18,17 +19,18 @@ class Search:
     """One traveller's search. The best candidate takes the place that the reference has in a verification."""
 
     def __init__(self, gallery: Gallery, lane: Lane) -> None:
-        self.gallery, self._lane, self._embedder = gallery, lane, lane.pack.embedder.manifest.sha256
+        self.gallery, self._embedder = gallery, lane.pack.embedder.manifest.sha256
         gallery.check_embedder(self._embedder)
+        fpir = lane.settings.gallery.max_fpir
+        self._thresholds = cache(partial(search_thresholds, self._embedder, lane.pack.match, fpir=fpir))  # by size
         self.found = Found((), len(gallery))
         self.reference: Reference | None = None  # the best candidate's, once there is a verdict
         self._ranked: int | None = None  # how many frames the evidence had at the last search
 
     def standing(self) -> Standing:
         """Returns what the rules need to know of the latest search."""
-        found, fpir = self.found, self._lane.settings.gallery.max_fpir
-        thresholds = search_thresholds(self._embedder, self._lane.pack.match, found.size, fpir)
-        return Standing(*thresholds, runner_up=found.candidates[1].score if found.candidates[1:] else -1)
+        candidates = self.found.candidates
+        return Standing(*self._thresholds(self.found.size), runner_up=candidates[1].score if candidates[1:] else -1)
 
     def rank(self, traveller: Traveller, final: bool) -> None:
         """Searches if there is a new frame or none will come, and scores every frame against the best candidate.

@@ -55,8 +55,9 @@ class Traveller:
 
     def compare_with(self, candidate: np.ndarray | None, standing: Standing) -> None:
         """Scores the frames against a search's best candidate, or against nobody if the gallery is empty."""
-        self._reference = candidate
-        self.evidence.rank(standing, lambda moment: self._match(self._kept[moment]))
+        earlier, self._reference = self._reference, candidate
+        same = earlier is not None and candidate is not None and earlier.tobytes() == candidate.tobytes()
+        self.evidence.rank(standing, None if same else lambda moment: self._match(self._kept[moment]))
 
     def needs_check(self, pack: Pack) -> bool:
         return self._checked < len(self.evidence.usable) and has_more_to_check(pack)
