@@ -320,10 +320,11 @@ class Verifier:
         recorder = DecisionRecorder(self.lane(lane), self._explanations, self.log)
         deadline = recorder.lane.settings.decision.deadline if deadline is None else deadline
         options = TransactionOptions(deadline, explain, Bands(band, norm), label, where)
-        with _named("reference", reference):
-            enrolled = reference if isinstance(reference, Gallery) else self.enroll(reference, lane=lane)
+        if not isinstance(reference, Gallery):
+            with _named("reference", reference):
+                reference = self.enroll(reference, lane=lane)
         self._load_slow_pad()
-        return Transaction(self._scheduler, recorder, enrolled, options)
+        return Transaction(self._scheduler, recorder, reference, options)
 
     def verify(
         self,

@@ -62,11 +62,12 @@ def find_key(given: KeyLike = None) -> Key | None:
         return given
     if isinstance(given, bytes | bytearray):
         raise InputError("expected the path of a key file, or an edgefr.Key, and got bytes")
-    if given is None and (given := os.environ.get("EDGEFR_KEY_FILE") or None) is None:
-        folder = os.environ.get("CREDENTIALS_DIRECTORY")
-        if not folder or not (given := Path(folder, CREDENTIAL)).exists():
-            return None
-    return Key.load(given)
+    if given is not None:
+        return Key.load(given)
+    if named := os.environ.get("EDGEFR_KEY_FILE"):
+        return Key.load(named)
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Key.load(Path(folder, CREDENTIAL)) if folder and Path(folder, CREDENTIAL).exists() else None
 
 
 def write_new_key(path: PathLike) -> None:

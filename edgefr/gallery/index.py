@@ -28,10 +28,9 @@ class Index:
     def add(self, numbers: Sequence[int], embeddings: np.ndarray) -> None:
         start, end = len(self), len(self) + len(numbers)
         if end > len(self._scales):
-            self._embeddings, self._codes, self._scales = (
-                np.concatenate([array[:start], np.empty_like(array, shape=(end + end // 2 - start, *array.shape[1:]))])
-                for array in (self._embeddings, self._codes, self._scales)
-            )
+            room = end + end // 2
+            self._embeddings, self._codes = _grown(self._embeddings, room), _grown(self._codes, room)
+            self._scales = _grown(self._scales, room)
         self._embeddings[start:end] = embeddings
         self._codes[start:end], self._scales[start:end], error = encode_rows(self._embeddings[start:end])
         self._error = max(self._error, error)
@@ -64,3 +63,9 @@ class Index:
         # At least `count` rows reach this rough score, so no row more than two errors under it can overtake them all.
         reached = np.sort(np.maximum.reduceat(rough, np.arange(blocks) * size // blocks))[-min(count, blocks)]
         return np.flatnonzero(rough >= reached - 2 * self._error)
+
+
+def _grown(array: np.ndarray, rows: int) -> np.ndarray:
+    larger = np.empty_like(array, shape=(rows, *array.shape[1:]))
+    larger[: len(array)] = array
+    return larger

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from edgefr.core.errors import InputError
 from edgefr.core.settings import PixelFormat
+from edgefr.decide.transaction import Transaction
 from edgefr.service.limits import Refusal
 from edgefr.service.routes.common import (
     EVENT_STREAM,
@@ -74,7 +75,7 @@ async def begin_transaction(
     gate = gate_of(request)
     lane = gate.lane(lane).name
     options: dict[str, Any] = {"deadline": deadline, "explain": explain, "band": band, "norm": norm, "where": where}
-    begin = partial(gate.verifier.transaction, label=label, lane=lane, **options)
+    begin: Callable[..., Transaction] = partial(gate.verifier.transaction, label=label, lane=lane, **options)
     if gallery is None:
         return gate.begin(begin(await reference_of(gate, reference, reference_id, lane=lane)), source)
     if reference is not None or reference_id is not None:
