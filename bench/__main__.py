@@ -17,7 +17,7 @@ from pathlib import Path
 
 from bench.inputs import Setup
 from bench.timing import HEADER, Call, Case, Row, line, process_status, race
-from edgefr.backends.choose import BACKENDS, backend_problem, gpu_problem
+from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
 from edgefr.ops.cuda import gpu_identity
 
 NAMES = (
@@ -32,8 +32,7 @@ NAMES = (
     "evaluation",
     "training",
 )
-ON_REQUEST = (("cpu", "torch"), ("cpu", "torch-compiled"), ("cpu", "numpy"))  # not for gates
-_PACKAGES = ("onnxruntime", "opencv", "numpy", "torch", "cupy", "tensorrt", "insightface")
+_PACKAGES = ("onnxruntime", "openvino", "opencv", "numpy", "torch", "cupy", "tensorrt", "insightface")
 
 
 def arguments() -> tuple[argparse.Namespace, Setup]:
@@ -42,9 +41,17 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     parser.add_argument("--source", help="a video or a folder of frames; default: the demo's simulated camera")
     parser.add_argument("--seconds", type=float, default=2, help="for each side of each row; default: 2")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: both, where there is a GPU")
-    parser.add_argument("--backend", action="append", help="may be repeated; default: every one that is installed")
+    parser.add_argument(
+        "--backend", action="append", help="may be repeated; default: the CPU's first, and all of a GPU's"
+    )
     parser.add_argument("--only", default="", metavar="REGEX", help="the rows whose name holds this")
-    parser.add_argument("--memory", action="store_true", help="also run each side alone, for its peak memory")
+    parser.add_argument(
+        "--memory",
+        nargs="?",
+        const="",
+        metavar="REGEX",
+        help="also run each side of these rows alone, for its peak memory",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also add each row here, as a line of JSON")
     parser.add_argument("--repeats", type=int, default=100, help="of a GPU kernel in one graph; default: 100")
     parser.add_argument("--alone", nargs=3, help=argparse.SUPPRESS)  # a benchmark, a row and a side
@@ -54,7 +61,8 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     wanted = [
         (device, name) for device in ("cuda", "cpu") for name in BACKENDS[device] if args.device in (None, device)
     ]
-    wanted = [item for item in wanted if (item[1] in args.backend if args.backend else item not in ON_REQUEST)]
+    usual = [item for item in wanted if item[0] == "cuda" or item == choose("cpu")]
+    wanted = [item for item in wanted if item[1] in args.backend] if args.backend else usual
     if not (usable := tuple(item for item in wanted if not backend_problem(*item))):
         parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
     return args, Setup(args.seconds, args.source, usable, args.repeats)
@@ -83,7 +91,8 @@ def rows(args: argparse.Namespace, setup: Setup) -> Iterator[Row]:
                 yield item
             elif re.search(args.only, item.work):
                 found, calls = race(item, args.seconds)
-                peaks = [peak(call, name, item.work, side) for side, call in calls.items() if args.memory]
+                alone = args.memory is not None and re.search(args.memory, item.work)
+                peaks = [peak(call, name, item.work, side) for side, call in calls.items() if alone]
                 yield dataclasses.replace(found, **dict(zip(("memory", "peer_memory"), peaks, strict=False)))
 
 

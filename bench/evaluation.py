@@ -57,7 +57,7 @@ def run(setup: Setup) -> Iterator[Case]:
         paths = _files(setup)
         return lambda: np.array([score(peers.decode(path.read_bytes())) for path in paths])
 
-    names = (peers.ORT, peers.SPIN_STOPS, peers.OPENCV)
+    names = (peers.OPENVINO, peers.OPENCV)
     others = setup.stocks(stock_embedding, names)
     yield Case(
         "Evaluate pairs, a photo, Python", embedding, others, lambda a, b: (a * b).sum(1).mean() > 0.85, per=_COUNT

@@ -20,13 +20,15 @@ import edgefr
 from bench import peers
 from bench.processes import Service
 from bench.timing import Call, Make
+from edgefr.backends.choose import choose
 from edgefr.media.images import encode_image, load_image
 from edgefr.media.sources import read_frames
-from edgefr.models.pack import load_pack
+from edgefr.models.pack import Pack, load_pack
 from edgefr.models.store import locate
 from edgefr.tools.demo import HOLDER, simulated_camera
 
 Backend = tuple[str, str]  # a device and a name
+PAD = "minifasnet"  # of the rows that have an alternative, which has no other PAD
 kept = functools.cache  # a Setup lasts as long as the process
 
 
@@ -74,18 +76,24 @@ class Setup:
                 path.write_bytes(encode_image(frame, "JPEG"))
         return paths
 
-    @kept
-    def verifier(self, backend: Backend | None = None, **options: Any) -> edgefr.Verifier:
-        device, name = backend or self.backends[0]
-        return self.resources.enter_context(edgefr.Verifier(device, backend=name, **options))
+    @functools.cached_property
+    def pack(self) -> Pack:
+        return load_pack(pad=PAD)
 
     @kept
-    def service(self) -> Service:
-        return self.resources.enter_context(Service(self.options, self.folder))
+    def verifier(self, backend: Backend | None = None, pad: Any = PAD, **options: Any) -> edgefr.Verifier:
+        """With `pad=None` it has its pack's own PAD models."""
+        device, name = backend or self.backends[0]
+        return self.resources.enter_context(edgefr.Verifier(device, backend=name, pad=pad, **options))
+
+    @kept
+    def service(self, pad: str | None = PAD) -> Service:
+        (folder := self.folder / f"service with {pad}").mkdir(exist_ok=True)
+        return self.resources.enter_context(Service([*self.options, *(["--pad", pad] if pad else [])], folder))
 
     @kept
     def model_files(self) -> list[str]:
-        detector, embedder, *pads = map(locate, load_pack().models)
+        detector, embedder, *pads = map(locate, self.pack.models)
         if not (plain := self.folder / "sface.onnx").exists():
             peers.write_plain(embedder, plain)
         return list(map(str, (detector, plain, *pads)))
@@ -96,7 +104,7 @@ class Setup:
 
     def stocks(self, make: Callable[[peers.Stock], Call], names: Sequence[str] = peers.NAMES) -> dict[str, Make]:
         """A peer for each way of running the stock libraries."""
-        return {name: lambda name=name: make(self.stock(name)) for name in names}
+        return {name: lambda name=name: make(self.stock(name)) for name in peers.installed(names)}
 
 
 def cycling(work: Callable[[Any], object], inputs: Sequence[Any]) -> Call:
@@ -106,7 +114,7 @@ def cycling(work: Callable[[Any], object], inputs: Sequence[Any]) -> Call:
 
 def title(backend: Backend) -> str:
     """Nothing for the CPU's default."""
-    return "" if backend == ("cpu", "onnxruntime") else f", {backend[1]}{' on a GPU' * (backend[0] == 'cuda')}"
+    return "" if backend == choose("cpu") else f", {backend[1]}{' on a GPU' * (backend[0] == 'cuda')}"
 
 
 def _fitted(picture: np.ndarray, width: int, height: int) -> np.ndarray:

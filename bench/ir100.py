@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import subprocess
 import sys
 import tempfile
@@ -14,12 +13,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from bench import floors, peers
-from bench.explanations import explaining, pair, same
+from bench import peers
+from bench.explanations import explaining, loop, loop_engines, pair, same
 from bench.inputs import Backend, Setup, title
 from bench.timing import Call, Case
 from edgefr.core.bands import Bands
-from edgefr.models.manifest import load_model
 
 
 def exported(folder: Path, kind: str) -> Path:
@@ -31,23 +29,18 @@ def exported(folder: Path, kind: str) -> Path:
     return folder / kind
 
 
-@functools.cache
-def _session(folder: Path):
-    return peers.stock_session(str(folder / "model.onnx"), peers.ORT)
-
-
 def _planes(crop: np.ndarray) -> np.ndarray:
     return cv2.dnn.blobFromImage(crop, 1 / 127.5, mean=(127.5,) * 3, swapRB=True)
 
 
-def _in_ort(setup: Setup, width: float) -> Call:
-    session = _session(exported(setup.folder, "ir100"))
+def _on_the_cpu(setup: Setup, name: str, width: float, enrolled: bool) -> Call:
+    run = peers.network(exported(setup.folder, "ir100") / "model.onnx", 112, name, setup.folder / "compiled")
 
     def embed(crop: np.ndarray) -> np.ndarray:
-        values = session.run(None, {"input": _planes(crop)})[0][0]
+        values = run(_planes(crop))[0]
         return values / np.linalg.norm(values)
 
-    return partial(peers.papers_loop, embed, *pair(setup), width)
+    return loop(embed, pair(setup), width, enrolled)
 
 
 def _eager(setup: Setup, width: float) -> Call:
@@ -87,13 +80,13 @@ def _cases(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Iter
             setup.verifier(backend, embedder=exported(setup.folder, "ir100")), pair(setup), width, enrolled
         )
 
-    def floor() -> float:
-        model = load_model(exported(setup.folder, "ir100"))
-        return floors.network(model) * len(Bands(width).ranges(112)) * (1 if enrolled else 2)
-
     work = f"Explain, IR-100, width {width}, {'enrolled' if enrolled else 'two crops'}, Python{title(backend)}"
     if backend[0] == "cpu":
-        yield Case(work, ours, {"the paper's loop, ORT": partial(_in_ort, setup, width)}, same, floor)
+        name = loop_engines()[0]
+        if width > 1:  # narrower bands only repeat the same work, for minutes
+            yield Case(
+                work, ours, {f"the paper's loop, {name}": partial(_on_the_cpu, setup, name, width, enrolled)}, same
+            )
         return
     close = partial(same, tolerance=0.01)
     yield Case(work, ours, {"the paper's loop, eager fp32": partial(_eager, setup, width)}, close)

@@ -1,4 +1,4 @@
-"""LMFD-PAD at batch 1: the released size against the whole network in eager torch, and lmfd-edge."""
+"""LMFD-PAD at batch 1. On a CPU the alternative runs the very same graph, and on a GPU it is eager torch."""
 
 from __future__ import annotations
 
@@ -7,18 +7,36 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 
+import cv2
 import numpy as np
 
+import edgefr
+from bench import peers
 from bench.inputs import Backend, Setup, title
 from bench.ir100 import exported
 from bench.timing import Call, Case
+from edgefr.graph.loading import load_graph
+
+_RELEASED = "LMFD-PAD at the released size"
 
 
-def _scoring(setup: Setup, backend: Backend, released: bool) -> Call:
-    verifier = setup.verifier(backend, pad=exported(setup.folder, "lmfd") if released else "lmfd-edge")
+def _verifier(setup: Setup, backend: Backend, name: str) -> edgefr.Verifier:
+    return setup.verifier(backend, pad=exported(setup.folder, "lmfd") if name == _RELEASED else name.strip("`"))
+
+
+def _scoring(setup: Setup, backend: Backend, name: str) -> Call:
+    verifier = _verifier(setup, backend, name)
     crops = verifier.analyze(setup.files()[0]).pad_crops
     np.save(setup.folder / "lmfd crop.npy", crops)
     return partial(verifier.pipeline.run_crops, verifier.pack.pad[0], crops)
+
+
+def _on_the_cpu(setup: Setup, backend: Backend, name: str, engine: str) -> Call:
+    model, (crop,) = _verifier(setup, backend, name).pack.pad[0], np.load(setup.folder / "lmfd crop.npy")
+    (path := setup.folder / f"{model.manifest.sha256}.onnx").write_bytes(load_graph(model).serialize())
+    run, spec = peers.network(path, len(crop), engine, setup.folder / "compiled"), model.manifest.input
+    mean, std = (np.float32(values)[:, None, None] for values in (spec.mean, spec.std))
+    return lambda: run((cv2.dnn.blobFromImage(crop, swapRB=spec.colour == "rgb") - mean) / std).item()
 
 
 def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
@@ -44,15 +62,15 @@ def _same_logit(ours: np.ndarray, theirs: float, half: bool) -> bool:
 
 def run(setup: Setup) -> Iterator[Case]:
     for backend in setup.backends:
-        yield Case(f"`lmfd-edge`, Python{title(backend)}", partial(_scoring, setup, backend, False))
-        if find_spec("timm"):
-            layouts = ("contiguous_format", "channels_last")
-            eager = {
-                f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
-                for layout in layouts
-            }
-            work, ours = (
-                f"LMFD-PAD at the released size, Python{title(backend)}",
-                partial(_scoring, setup, backend, True),
-            )
-            yield Case(work, ours, eager, partial(_same_logit, half=backend[0] == "cuda"))
+        for name in ("`lmfd-dinov2`", "`lmfd-edge`", *[_RELEASED] * bool(find_spec("timm"))):
+            others = {}
+            if backend[0] == "cpu":
+                engines = peers.installed([peers.OPENVINO]) or [peers.ORT]
+                others = {engine: partial(_on_the_cpu, setup, backend, name, engine) for engine in engines}
+            elif name == _RELEASED:
+                others = {
+                    f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
+                    for layout in ("contiguous_format", "channels_last")
+                }
+            same = partial(_same_logit, half=backend[0] == "cuda")
+            yield Case(f"{name}, Python{title(backend)}", partial(_scoring, setup, backend, name), others, same)

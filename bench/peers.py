@@ -1,4 +1,4 @@
-"""The alternatives on a CPU: OpenCV's face classes, stock ONNX Runtime and InsightFace, on the same weights.
+"""The alternatives on a CPU: OpenVINO, OpenCV's face classes, stock ONNX Runtime and InsightFace, on the same weights.
 
 It imports nothing of edgefr, so that as a program it is the alternative to a whole command.
 """
@@ -15,15 +15,19 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from bench import openvino_peer
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 getattr(cv2.utils, "logging", cv2).setLogLevel(2)
 
 TEMPLATE = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
-ORT, NO_SPIN, SPIN_STOPS = (f"OpenCV + ORT{setting}" for setting in ("", ", no spinning", ", spinning stops"))
-OPENCV, INSIGHTFACE = "OpenCV's classes", "InsightFace"
-NAMES = (ORT, NO_SPIN, SPIN_STOPS, OPENCV, *([INSIGHTFACE] if find_spec("insightface") else []))
+OPENVINO, THROUGHPUT, ORT, OPENCV = "OpenVINO", "OpenVINO, throughput hint", "ONNX Runtime", "OpenCV"
+INSIGHTFACE = "InsightFace"
+_NEEDS = {OPENVINO: "openvino", THROUGHPUT: "openvino", INSIGHTFACE: "insightface"}
+NAMES = (OPENVINO, OPENCV, ORT, INSIGHTFACE)
+_HINTS = {OPENVINO: "LATENCY", THROUGHPUT: "THROUGHPUT"}  # the first is its default
 PAD_SCALES = (2.7, 4.0)
 
 
@@ -40,14 +44,27 @@ def write_plain(source: Path, target: Path) -> None:
     ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def stock_session(path: str, name: str):
+def installed(names: Sequence[str]) -> list[str]:
+    return [name for name in names if find_spec(_NEEDS.get(name, "onnxruntime"))]
+
+
+def stock_session(path: str):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, min(8, len(os.sched_getaffinity(0)))
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0" if name == NO_SPIN else "1")
-    options.add_session_config_entry("session.force_spinning_stop", "0" if name in (ORT, NO_SPIN) else "1")
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or several sessions slow one another
     return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def network(path: str | Path, side: int, name: str, cache: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """From (1, 3, side, side) to the first output: on OpenVINO for its names, and else on ONNX Runtime."""
+    if name in _HINTS:
+        compiled = openvino_peer.Network(path, (1, 3, side, side), cache, _HINTS[name])
+        return lambda planes: compiled(planes)[0]
+    session = stock_session(str(path))
+    tensor = session.get_inputs()[0].name
+    return lambda planes: session.run(None, {tensor: planes})[0]
 
 
 def align(picture: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -76,8 +93,12 @@ class Stock:
     """The standard pack's files (the detector, the embedder and two PAD models), as their own examples run them."""
 
     def __init__(self, files: Sequence[str], name: str, pad: bool = True) -> None:
-        self._detector = cv2.FaceDetectorYN.create(files[0], "", (320, 240), 0.7)
-        self._pads = [stock_session(path, name) for path in files[2:] if pad]
+        self._cache = Path(files[1]).with_name("compiled")
+        if name in _HINTS:
+            self._faces = openvino_peer.YuNet(files[0], self._cache, _HINTS[name])
+        else:
+            self._detector, self._faces = cv2.FaceDetectorYN.create(files[0], "", (320, 240), 0.7), self._by_opencv
+        self._pads = [network(path, 80, name, self._cache) for path in files[2:] if pad]
         self._align = align  # unless the library brings its own
         self._features = self._embedder(files[1], name)
 
@@ -88,22 +109,24 @@ class Stock:
                 picture, np.r_[0, 0, 0, 0, points, 1].astype("f4")
             )
             return recognizer.feature
-        session = stock_session(path, name)
         if name == INSIGHTFACE:
             from insightface.model_zoo.arcface_onnx import ArcFaceONNX
             from insightface.utils.face_align import norm_crop
 
-            model = ArcFaceONNX(path, session)
+            model = ArcFaceONNX(path, stock_session(path))
             model.input_mean, model.input_std = 0.0, 1.0  # this graph scales its own input
             self._align = lambda picture, points: norm_crop(picture, points.reshape(5, 2))
             return model.get_feat
-        return lambda crop: session.run(None, {"data": cv2.dnn.blobFromImage(crop, swapRB=True)})[0]
+        run = network(path, 112, name, self._cache)
+        return lambda crop: run(cv2.dnn.blobFromImage(crop, swapRB=True))
+
+    def _by_opencv(self, small: np.ndarray) -> np.ndarray:
+        self._detector.setInputSize(small.shape[1::-1])
+        return self._detector.detect(small)[1]
 
     def detect(self, picture: np.ndarray) -> np.ndarray:
         scale = 320 / max(picture.shape[:2])
-        small = cv2.resize(picture, None, fx=scale, fy=scale)
-        self._detector.setInputSize(small.shape[1::-1])
-        faces = self._detector.detect(small)[1]
+        faces = self._faces(cv2.resize(picture, None, fx=scale, fy=scale))
         return faces[faces[:, 2].argmax(), :14] / scale
 
     def embed(self, crop: np.ndarray) -> np.ndarray:
@@ -118,7 +141,7 @@ class Stock:
         return self.embed(self.crop(photo))
 
     def pad(self, index: int, crop: np.ndarray) -> float:
-        return attack_score(self._pads[index].run(None, {"input": cv2.dnn.blobFromImage(crop)})[0][0])
+        return attack_score(self._pads[index](cv2.dnn.blobFromImage(crop))[0])
 
     def frame(self, picture: np.ndarray) -> tuple[float, np.ndarray]:
         face = self.detect(picture)
@@ -143,6 +166,12 @@ def papers_loop(embed, first: np.ndarray, second: np.ndarray, width: float) -> n
     """The score, then the score without each band, one embedding at a time."""
     pairs = zip(without_each_band(first, width), without_each_band(second, width), strict=True)
     return np.array([embed(one) @ embed(other) for one, other in pairs])
+
+
+def enrolled_loop(embed, first: np.ndarray, second: np.ndarray, width: float) -> Callable[[], np.ndarray]:
+    """`papers_loop`, with the first face's embeddings made beforehand."""
+    known = np.array([embed(item) for item in without_each_band(first, width)])
+    return lambda: (known * [embed(item) for item in without_each_band(second, width)]).sum(axis=1)
 
 
 def main(name: str, action: str, *paths: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench import peers
-from bench.inputs import Setup
+from bench.inputs import PAD, Setup
 from bench.processes import Command, Service
 from bench.timing import Call, Case, Timed, process_status
 from bench.transactions import over_http
@@ -35,7 +35,11 @@ def _first_served(setup: Setup) -> Call:
 def run(setup: Setup) -> Iterator[Case]:
     files, large = setup.files(), setup.files(4000, 3000, 2)
     rows = {  # our words, and the alternative's
-        "Start to a first decision": (["verify", files[0], files[0].parent], ["verify", files[0], *files[:5]]),
+        "Start to a first decision": (["verify", files[0], files[0].parent], None),
+        "Start to a first decision, `--pad minifasnet`": (
+            ["verify", files[0], files[0].parent, "--pad", PAD],
+            ["verify", files[0], *files[:5]],
+        ),
         "Start to a flagged decision, explained": (["verify", STRANGER, files[0].parent], None),
         "Enrol, with masked embeddings": (["enroll", files[0], "-o", setup.folder / "reference"], None),
         "Compare 0.3 MP photos": (["compare", *files[:2]],) * 2,
@@ -51,7 +55,7 @@ def run(setup: Setup) -> Iterator[Case]:
     for work, (words, theirs) in rows.items():
         others = {
             name: partial(Command, "bench.peers", name, theirs[0], *setup.model_files(), *theirs[1:])
-            for name in (peers.SPIN_STOPS, peers.OPENCV)
+            for name in peers.installed([peers.OPENVINO, peers.OPENCV])
             if theirs
         }
         yield Case(f"{work}, command", partial(Command, "edgefr", *words, *setup.options, "--json"), others, _same)

@@ -29,8 +29,11 @@ def over_http(service: Service, frames: Iterable[bytes], fps: float | None = Non
 
 
 def _traveller(setup: Setup, fps: float | None, holder: bool = True, after: str | None = None) -> Call:
-    """With a log. `after` is the `explain` of a flagged traveller just before, whose time is not counted."""
-    verifier, frames = setup.verifier(log=setup.folder / "log"), setup.frames()
+    """With the standard pack's whole PAD, and a log.
+
+    `after` is the `explain` of a flagged traveller just before, whose time is not counted.
+    """
+    verifier, frames = setup.verifier(pad=None, log=setup.folder / "standard log"), setup.frames()
     own = verifier.enroll(frames[-1])
 
     def call() -> Timed:
@@ -48,7 +51,7 @@ def _traveller(setup: Setup, fps: float | None, holder: bool = True, after: str 
 
 
 def _served(setup: Setup, fps: float | None) -> Call:
-    service, (*frames, photo) = setup.service(), (path.read_bytes() for path in setup.files())
+    service, (*frames, photo) = setup.service(None), (path.read_bytes() for path in setup.files())
     name = service.ask("POST", "/v1/references", reference=photo)["id"]
     return service.measured(lambda: over_http(service, frames, fps, reference_id=name))
 
