@@ -66,7 +66,7 @@ struct ConvNet {
 };
 
 constexpr int kRows = 6, kMostTile = 96, kGroup = 4;  // pixels: in registers, in a tile, and gathered before rounding
-constexpr int kTileBytes = 96 * 1024;
+constexpr int kTileBytes = 256 * 1024;
 
 inline long long conv_net_scratch(int depth) { return kTileBytes / 4 + (kRows + kGroup) * (depth + 32LL) + 32 * kMostTile; }
 

@@ -62,8 +62,8 @@ private:
         return duration_cast<microseconds>(steady_clock::now().time_since_epoch()).count();
     }
 
-    static void pause(unsigned spins) {
-        if (spins % 128 == 127) std::this_thread::yield();  // the thread that is waited for may need this core
+    static void pause(bool yield) {
+        if (yield) std::this_thread::yield();  // the thread that is waited for may need this core
 #if defined(__GNUC__) && defined(__x86_64__)
         __builtin_ia32_pause();
 #endif
@@ -97,7 +97,8 @@ private:
         }
         take_items(0);
         ++round_;
-        for (unsigned spins = 0; inside_ > 0; ++spins) pause(spins);
+        // On a busy machine a yield costs a whole time slice, so the caller first waits as long as an item may take.
+        for (const long long latest = now() + kPatience; inside_ > 0;) pause(now() > latest);
     }
 
     // A thread's own range comes first, so that it stays on the rows that its cache holds.
@@ -114,7 +115,7 @@ private:
             const auto called = [&] { return ((round = round_) % 2 && round != done) || closing_; };
             const long long latest = now() + kPatience;
             for (unsigned spins = 0; !called(); ++spins) {
-                pause(spins);
+                pause(spins % 128 == 127);
                 if (spins % 128 || now() < latest) continue;
                 std::unique_lock lock(mutex_);
                 const unsigned last = round_;

@@ -38,7 +38,7 @@ def _wide_sums_agree(host: Host, packed: PackedNet, shape: tuple[int, ...]) -> b
         network = ConvNet(host, packed, shape[1], shape[2], wide)
         results.append(np.empty(network.output_size, np.float32))
         network.run(image.ctypes.data, results[-1].ctypes.data)
-    return np.array_equal(*results)
+    return np.array_equal(results[0], results[1])
 
 
 class NativeRunner:
