@@ -82,6 +82,7 @@ class _Reader:
     graph: Graph
     layers: list[Layer] = field(default_factory=list)
     tensors: dict[str, Layer | _Pending | _Rows] = field(default_factory=dict)
+    shape_nodes: dict[str, Node] = field(default_factory=dict)  # that compute with shapes alone, by their outputs
 
     def __post_init__(self) -> None:
         self._consumers = self.graph.consumers()
@@ -207,6 +208,9 @@ class _Reader:
         return _Pending("Transpose", self._input(node, Layer))
 
     def reshape(self, node: Node) -> _Rows | _Pending:
+        if joined := self.shape_nodes.get(node.inputs[1]):  # torch's flatten: to the batch's size, and a constant
+            _need(joined.op == "Concat" and len(joined.inputs) == 2 and self._constant(joined, 1).size == 1)
+            return self.flatten(node)
         shape = self._constant(node, 1).tolist()
         if len(shape) == 2 and shape[0] == 0:
             return self.flatten(node)
@@ -267,9 +271,12 @@ def fuse(graph: Graph) -> list[Layer]:
     """The layers in the order in which they run. It raises `NotSupportedError` for any other kind of graph."""
     reader = _Reader(graph)
     for node in graph.nodes:
+        if node.op == "Shape" or all(name in reader.shape_nodes or name in graph.weights for name in node.inputs):
+            reader.shape_nodes[node.outputs[0]] = node
+            continue
         _need(node.op in _OPERATORS and len(node.outputs) == 1)
         reader.tensors[node.outputs[0]] = _OPERATORS[node.op](reader, node)  # type: ignore[assignment]
-    result = reader.tensors[OUTPUT]
+    result = reader.tensors.get(OUTPUT)
     if isinstance(result, _Pending):
         last: Layer | None = result.layer
         while last is not None and last.gather == Gather.DEPTHWISE and last.pad == 0:

@@ -129,6 +129,21 @@ def test_what_is_not_finite_reaches_the_output(toy, narrow, value):
     assert not np.isfinite(run(graph, image, narrow)).any()
 
 
+def flatten_as_torch_does(nodes, weights):
+    weights |= {"first": [0], "rest": [-1]}
+    nodes[-3:-2] = [
+        node("Shape", "x", "shape"),
+        node("Gather", "shape first", "batch"),
+        node("Concat", "batch rest", "target", axis=0),
+        node("Reshape", "normed target", "flat"),
+    ]
+
+
+def test_a_flatten_may_be_written_with_shapes(toy):
+    graph, image = prepare(network(8, PLAIN, flatten_as_torch_does), toy.pack.embedder.manifest), noise(8, 8)
+    assert error(run(graph, image, narrow=False), graph, image) < TOLERANCE[False]
+
+
 def dilated(nodes, weights):
     nodes[2].attribute.extend(node("Conv", "", "", dilations=[2, 2]).attribute)
 
