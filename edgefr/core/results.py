@@ -64,6 +64,8 @@ class Prompt(TextEnum):
 
 
 class Outcome(TextEnum):
+    """How a transaction ended. Each member equals its value as text."""
+
     ACCEPT = "accept"
     REJECT = "reject"
     REFER = "refer"
@@ -72,11 +74,12 @@ class Outcome(TextEnum):
 
     @property
     def flagged(self) -> bool:
+        """True for `reject` and `refer`."""
         return self in (Outcome.REJECT, Outcome.REFER)
 
     @property
     def prompt(self) -> Prompt:
-        """The same for `reject`, `refer` and `error`."""
+        """What the traveller is told, which is the same for `reject`, `refer` and `error`."""
         return {Outcome.ACCEPT: Prompt.PROCEED, Outcome.RETRY: Prompt.TRY_AGAIN}.get(self, Prompt.WAIT_FOR_OFFICER)
 
 
@@ -96,19 +99,22 @@ class Face(Result):
 
     box: tuple[float, float, float, float]  # left, top, width, height
     landmarks: tuple[tuple[float, float], ...]  # eyes, nose, corners of the mouth; picture-left first
-    score: float
+    score: float  # the detector's confidence, from 0 to 1
     count: int  # faces in the picture, this one included
     rival: float  # the width of the widest other face in the capture zone, over this one's
-    place: Place = "in_zone"  # against that zone
+    place: Place = "in_zone"  # in_zone, too_far or outside_zone
 
     @property
     def centre(self) -> tuple[float, float]:
+        """The middle of the box, as x and y."""
         left, top, width, height = self.box
         return left + width / 2, top + height / 2
 
 
 @dataclass(frozen=True)
 class Quality(Result):
+    """Whether a frame's face is good enough to judge."""
+
     width: float  # of the face, in pixels
     inside: float  # the share of the face's box that is in the frame
     turn: float  # the nose's sideways offset from the eyes and mouth, over the eye-to-mouth distance
@@ -136,7 +142,7 @@ class Analysis(Result):
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """`threshold` and `match` are `None` for an embedder that has not been calibrated."""
+    """Two photos' match score. `threshold` and `match` are `None` for an embedder that has not been calibrated."""
 
     score: float  # cosine similarity
     threshold: float | None
@@ -149,7 +155,7 @@ class Comparison(Result):
 
 @dataclass(frozen=True)
 class PadResult(Result):
-    """`threshold` and `attack` are `None` for a PAD model that has not been calibrated."""
+    """A source's attack score. `threshold` and `attack` are `None` for a PAD model that has not been calibrated."""
 
     attack_score: float  # the mean over the frames with a face that PAD can judge
     threshold: float | None

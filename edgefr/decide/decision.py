@@ -26,14 +26,14 @@ class Decision(Result):
     """A transaction's outcome, with the scores and the thresholds behind it."""
 
     outcome: Outcome
-    reasons: tuple[str, ...]
-    match_score: float | None  # means over the frames used; None with no such frame
-    attack_score: float | None
+    reasons: tuple[str, ...]  # such as suspected_attack or no_face; empty for an accept
+    match_score: float | None  # a cosine: the mean over the frames used, or None with no such frame
+    attack_score: float | None  # from 0 (bona fide) to 1 (attack), over the same frames
     match_threshold: float
     attack_threshold: float
     frames_used: int
     frames_seen: int
-    seconds: float
+    seconds: float  # from the first frame
     pack: str
     backend: str
     error: str | None = None  # the cause of the outcome `error`
@@ -57,6 +57,7 @@ class Decision(Result):
 
     @property
     def explanation_status(self) -> Status | None:
+        """Where the explanation stands, without waiting for it. `None` if none was asked for."""
         return self.queued.status if self.queued else None
 
     def to_dict(self, wait: bool = True) -> dict[str, Any]:
@@ -69,8 +70,10 @@ class Decision(Result):
 
     @property
     def accepted(self) -> bool:
+        """Whether the gate may open."""
         return self.outcome is Outcome.ACCEPT
 
     @property
     def flagged(self) -> bool:
+        """Whether an officer should look: the outcome is `reject` or `refer`."""
         return self.outcome.flagged

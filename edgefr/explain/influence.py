@@ -19,6 +19,8 @@ _NOISE = 1e-5  # a change of score that float32 rounding can cause
 
 @dataclass(frozen=True)
 class Band(Result):
+    """One ring of spatial frequencies, and its influence on the score."""
+
     low: float  # the band holds the radii in (low, high], in cycles across the crop
     high: float
     delta: float  # the score without the band, less the score with it
@@ -45,12 +47,14 @@ class Presented(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation(Result):
-    kind: Kind  # which score is explained
+    """How far each frequency band moves a match score or an attack score."""
+
+    kind: Kind  # which score is explained: match or attack
     score: float
     threshold: float | None
-    summary: str
-    width: float
-    norm: str
+    summary: str  # one sentence for an officer
+    width: float  # of each band, in cycles
+    norm: str  # of a frequency's radius: l2 or l1
     total: float  # Σ|delta|
     bands: tuple[Band, ...]
     pack: str

@@ -197,6 +197,7 @@ class Camera:
             return self._reader.newest if time.monotonic() - self._reader.arrived < self._timeout else None
 
     def read(self) -> Frame | np.ndarray:
+        """Waits for a frame that is newer than the last one read. Raises `CameraError` if the camera has a fault."""
         reader, now = self._reader, time.monotonic()
         with reader.changed:
             if now - self._taken > self._timeout:  # nobody was reading, so earlier breaks interrupted nobody
@@ -226,6 +227,7 @@ class Camera:
             yield self.read()
 
     def close(self) -> None:
+        """Frees the device, as the end of a `with` block does."""
         self._stop()
 
     def __enter__(self) -> Camera:

@@ -118,15 +118,17 @@ class Frame:
 
     @property
     def width(self) -> int:
-        """Of the upright picture."""
+        """The upright picture's width."""
         return self.layout.width
 
     @property
     def height(self) -> int:
+        """The upright picture's height."""
         return self.layout.height
 
     @property
     def on_gpu(self) -> bool:
+        """Whether its pixels are in GPU memory."""
         return not isinstance(self.memory, np.ndarray)
 
     def ready(self) -> Frame:
