@@ -1,121 +1,66 @@
-"""The manual's snippets and commands, on toy faces, with the toy pack standing in for the standard one."""
+"""The manual's commands and snippets run, its links lead somewhere, and its Python reference is current."""
 
-import argparse
-import itertools
-import os
 import re
-import shlex
+import runpy
 import shutil
-import time
 from pathlib import Path
 
-import cv2
 import pytest
 
-import toys
-from edgefr.cli import common
-from edgefr.cli.main import main
-from edgefr.media.images import encode_image
-from edgefr.models import manifest
-from edgefr_export import cli as export
+import edgefr
+from edgefr.tools.evaluate.pad_lists import FOLDER_LIST
+from manual import ROOT, Reader, blocks, write_files
+from serving import Client
+from streams import eventually
 
-ROOT = Path(__file__).parents[1]
+FIRST_GATE = ROOT / "docs" / "first-gate.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a GPU, a download, hours, or a model that an `edgefr-export` command would have made. They have tests of
-# their own, and here they are only parsed.
-PARSED = re.compile(
-    r"-export|build|doctor|serve|demo|auraface|csi|site-pad|oulu_1|pad lmfd |embedded|edge-|--tsne|int8"
-)
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def commands(page):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        yield from (part.strip() for part in line.partition(" #")[0].split("&&") if part.strip().startswith("edgefr"))
 
 
 @pytest.fixture(scope="module")
 def files(toy_pack, tmp_path_factory):
-    """What the manual's reader is taken to have."""
-    folder = tmp_path_factory.mktemp("manual")
-    builtin = shutil.copytree(manifest.BUILTIN, folder / "builtin", ignore=shutil.ignore_patterns("standard"))
-    shutil.copytree(toy_pack, builtin / "standard")
-
-    def save(name, picture):
-        (path := folder / "home" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encode_image(picture, "JPEG"))
-        return path
-
-    for name, seed in (("passport.jpg", 1), ("selfie.jpg", 2)):
-        save(name, toys.frame(seed=seed))
-    for person, shot in itertools.product(range(89), (1, 2)):
-        if shot == 1 or person < 4:
-            path = save(f"photos/p{person}/p{person}_{shot:04d}.jpg", toys.frame(person, seed=shot))
-            if person < 4:
-                save(f"lfw/p{person}/{path.name}", toys.frame(person, seed=shot))
-    (folder / "home" / "pairs.txt").write_text("2 1\np0 1 2\np0 1 p1 1\np2 1 2\np2 1 p3 1\n")
-    for label, count in (("bonafide", 189), ("attack", 8)):
-        first = save(f"clips/{label}/0.jpg", toys.frame(attack=label == "attack"))
-        for number in range(1, count):
-            os.link(first, first.with_name(f"{number}.jpg"))
-    for name, numbers in (("test", range(4)), ("dev", range(4, 8))):
-        rows = [f"clips/{label}/{number}.jpg,{label}\n" for label in ("bonafide", "attack") for number in numbers]
-        (folder / "home" / f"{name}.csv").write_text("image_path,label\n" + "".join(rows))
-    (folder / "home" / "gate.toml").write_text(blocks(ROOT / "docs" / "settings.md", "toml")[0])
-    (folder / "home" / "w600k_r50.onnx").write_bytes(toys.embedder(seed=5))
-    return folder
-
-
-def parse_and_stop(parser, argv):
-    argparse.ArgumentParser.parse_args(parser, argv)
-    parser.exit(0)
-
-
-class Webcam:
-    pictures = toys.frames(20)
-
-    def __init__(self):
-        self._next = itertools.cycle(self.pictures).__next__
-
-    def read(self):
-        time.sleep(0.02)
-        return True, self._next()
-
-    def set(self, setting, value):
-        return True
-
-    def isOpened(self):
-        return True
-
-    def release(self):
-        pass
+    return write_files(tmp_path_factory.mktemp("manual"), toy_pack)
 
 
 @pytest.fixture
-def home(files, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(files / "home", tmp_path / "home", copy_function=os.link))
-    monkeypatch.setattr(manifest, "BUILTIN", files / "builtin")
-    for name, person in (("HOLDER", 1), ("STRANGER", 2)):
-        monkeypatch.setattr(f"edgefr.tools.demo.{name}", toys.frame(person))
-    capture = cv2.VideoCapture
-    monkeypatch.setattr(cv2, "VideoCapture", lambda source, *more: Webcam() if source == 0 else capture(source, *more))
+def reader(files, tmp_path, cli):
+    with Reader(files, tmp_path, cli) as reader:
+        yield reader
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_from_top_to_bottom(page, home, cli, monkeypatch):
-    monkeypatch.setattr(export, "find_spec", lambda name: name)  # parsing needs no torch
-    for line in commands(page):
-        name, *words = shlex.split(line)
-        with monkeypatch.context() as patch:
-            if PARSED.search(line):
-                patch.setattr(common.Parser, "parse_args", parse_and_stop)
-            status, _, err = cli(*words, program=main if name == "edgefr" else export.main)
-        assert status == 0, f"{line}: {err}"
+@pytest.mark.parametrize("page", [page for page in PAGES if page != FIRST_GATE], ids=lambda page: page.name)
+def test_a_page_runs_from_top_to_bottom(page, reader):
+    for block in blocks(page, "sh"):
+        reader.type(block)
     for code in blocks(page, "python"):
         exec(code, {})
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_first_gate_goes_as_it_is_told(reader):
+    demo, own, strangers, with_settings, serve, hand_in, audit, record, calibrate = blocks(FIRST_GATE, "sh")
+    reader.type(demo)
+    assert Path("edgefr-demo.png").is_file()
+    assert reader.type(own)[0].startswith("accept")
+    assert reader.type(strangers)[0].startswith("reject") and Path("why.png").is_file()
+
+    Path("gate.toml").unlink()  # it is a link to the other pages' file
+    Path("gate.toml").write_text(*blocks(FIRST_GATE, "toml"))
+    assert reader.type(with_settings)[0].startswith("accept")
+
+    credential, _ = reader.type(serve)
+    reader.type(hand_in)
+    officer = Client(reader.url, token=credential.strip())
+    (case,) = eventually(lambda: officer.json("GET", "/v1/decisions?waiting=true"))
+    officer.json("POST", f"/v1/decisions/{case['id']}/overrides", json={"outcome": "accept", "note": "It is her"})
+    listed, _ = reader.type(audit)
+    assert "reject" in listed and "accept" in listed
+
+    reader.type(record)
+    with Path("clips", FOLDER_LIST).open("a") as clips:  # the other volunteers
+        clips.writelines(f"bonafide/{number}.jpg,bonafide,,v{number},v{number}\n" for number in range(188))
+    assert reader.type(calibrate)[-1].startswith("accept")
+    assert edgefr.Verifier("cpu", pack="site").compare("passport.jpg", "selfie.jpg").fmr <= 0.001
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -126,3 +71,14 @@ def test_its_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
+
+
+def test_the_python_reference_is_current_and_has_every_public_name():
+    text = (ROOT / "docs" / "python.md").read_text()
+    assert text == runpy.run_path(ROOT / "docs" / "python_reference.py")["page"](), "run docs/python_reference.py"
+    assert set(edgefr.__all__) - set(re.findall(r"^## (\w+)", text, re.MULTILINE)) == {"__version__"}
