@@ -21,13 +21,15 @@ INTRODUCTION = """\
 Every name that `import edgefr` gives, and then the results that those return.
 [Usage](usage.md#python) shows them at work. `python docs/python_reference.py` writes this page.
 
-| In a signature | It takes |
+| In a signature | It is |
 |---|---|
 | `PathLike` | A path, as text or a `Path` |
 | `ImageLike` | A path, an image's encoded bytes, or a BGR `uint8` array |
 | `FrameLike` | Any of those, or a `Frame` |
 | `FaceLike` | Any of those, or a `Reference`, also as its path or bytes |
 | `Source` | A `Camera`, any [SOURCE](usage.md#commands) of the commands, or an iterable of frames |
+| `KeyLike` | A `Key`, the path of a key file, or `None` for [the site's key](gallery.md#encryption), if it has one |
+| `LogEntry` | A dictionary: a decision as the [audit log](audit.md) has it now |
 
 `edgefr.__version__` is the release. Every result is frozen, and its `to_dict()` gives plain data for JSON.
 """
@@ -48,7 +50,7 @@ def public_objects() -> list[Any]:
 
 def page() -> str:
     objects = public_objects()
-    contents = " · ".join(f"[{item.__name__}](#{item.__name__.lower()})" for item in objects)
+    contents = " ·\n".join(f"[{item.__name__}](#{item.__name__.lower()})" for item in objects)
     return "\n\n".join([INTRODUCTION.strip(), contents, *(part for item in objects for part in _section(item))]) + "\n"
 
 

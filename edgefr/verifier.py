@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgefr.audit.log import AuditLog, Entry
+from edgefr.audit.log import AuditLog, LogEntry
 from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
@@ -87,8 +87,11 @@ class Verifier:
         settings: Settings | PathLike | None = None,
         key: KeyLike = None,
     ) -> None:
-        """With `log`, a folder, each decision is durable there before it is returned.
+        """`device` is auto, cpu or cuda. `backend`, `precision` and `threads` choose how the networks run on it.
 
+        `pack` is a built-in name or a folder, and `detector`, `embedder` and `pad` take the place of its own models.
+        `models` is a folder of model files, where they are looked for before any download.
+        With `log`, a folder, each decision is durable there before it is returned.
         With `evidence_days` too, pictures of flagged decisions are kept there for that long.
         With `retention_days`, a decision's label, notes and pictures are erased at that age.
         `settings` is a `Settings`, or the path of a settings file.
@@ -369,18 +372,18 @@ class Verifier:
 
     def review(
         self, decision: Decision | str, outcome: str, *, officer: str, note: str, supersedes: int | None = None
-    ) -> Entry:
+    ) -> LogEntry:
         """Logs an officer's `accept` or `reject` of a decision or its id, and returns what `entry` then gives.
 
         A second review needs `supersedes`, the `id` of the one in force, or it raises `ReviewConflictError`.
         """
         return self._own_log().add_override(_id_of(decision), outcome, officer, note, supersedes)
 
-    def entry(self, decision: Decision | str) -> Entry:
+    def entry(self, decision: Decision | str) -> LogEntry:
         """What the log says of a decision now: its own fields, its `overrides` and its `final_outcome`."""
         return self._own_log().known_entry(_id_of(decision))
 
-    def erase(self, decision: Decision | str) -> Entry:
+    def erase(self, decision: Decision | str) -> LogEntry:
         """Erases a decision's label, notes and pictures from the log, whose chain still verifies."""
         return self._own_log().erase(_id_of(decision))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import TextIO
 
-from edgefr.audit.log import AuditLog, Entry
+from edgefr.audit.log import AuditLog, LogEntry
 from edgefr.core.files import write_rows
 
 _PLAIN = (
@@ -28,7 +28,7 @@ def write_lines(log: AuditLog, file: TextIO) -> None:
     file.writelines(json.dumps(record._asdict()) + "\n" for record in log.chain)
 
 
-def _row(entry: Entry) -> list[object]:
+def _row(entry: LogEntry) -> list[object]:
     override = entry["overrides"][-1] if entry["overrides"] else {}
     summary = (entry["explanation"] or {}).get("summary")
     reasons = " ".join(entry["reasons"])

@@ -23,7 +23,7 @@ from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import PathLike
 from edgefr.core.settings import DEFAULT_LANE
 
-Entry = dict[str, Any]  # a decision's record, with its latest explanation, all its overrides and any erasure
+LogEntry = dict[str, Any]  # a decision's record, with its latest explanation, all its overrides and any erasure
 
 MAX_RETENTION_DAYS = 36_500
 _EVERY_DECISION = Search()
@@ -84,7 +84,7 @@ class AuditLog:
             with PROCESS_LOCK:
                 self.unlogged += 1
 
-    def add_explanation(self, decision: str, status: str, explanation: Entry | None, error: str | None) -> None:
+    def add_explanation(self, decision: str, status: str, explanation: LogEntry | None, error: str | None) -> None:
         self.chain.append("explanation", decision, {"status": status, "explanation": explanation, "error": error})
 
     def add_override(
@@ -95,7 +95,7 @@ class AuditLog:
         note: str,
         supersedes: int | None = None,
         named_by: str = "caller",
-    ) -> Entry:
+    ) -> LogEntry:
         """Records a review. `named_by` says who vouches for the officer's name: the `caller`, or their `credential`."""
 
         def check(records: list[Record]) -> None:
@@ -107,7 +107,7 @@ class AuditLog:
         self.chain.append("override", decision, review, check)
         return self.known_entry(decision)
 
-    def erase(self, decision: str) -> Entry:
+    def erase(self, decision: str) -> LogEntry:
         """Erases a decision's label, notes and pictures for good. Doing it again changes nothing."""
         self._erase([self.known_entry(decision)["id"]], "request")
         return self.known_entry(decision)
@@ -126,20 +126,20 @@ class AuditLog:
         self.evidence.erase(decisions)  # first, so that no kill leaves a picture behind a recorded erasure
         self.chain.erase(decisions, cause)
 
-    def entry(self, decision: str) -> Entry | None:
+    def entry(self, decision: str) -> LogEntry | None:
         return self.entries_of([decision]).get(decision)
 
-    def known_entry(self, decision: str) -> Entry:
+    def known_entry(self, decision: str) -> LogEntry:
         if (entry := self.entry(decision)) is None:
             raise _unknown(decision)
         return entry
 
-    def entries_of(self, decisions: Sequence[str]) -> dict[str, Entry]:
+    def entries_of(self, decisions: Sequence[str]) -> dict[str, LogEntry]:
         """Returns the entries of these decisions by id, from one read of the log."""
         clauses = f"WHERE decision IN ({', '.join('?' * len(decisions))}) ORDER BY number"
         return _entries_in(self.chain.select(clauses, decisions))
 
-    def entries(self, search: Search = _EVERY_DECISION, before: int | None = None) -> Iterator[Entry]:
+    def entries(self, search: Search = _EVERY_DECISION, before: int | None = None) -> Iterator[LogEntry]:
         """Newest first, from under the record number `before`."""
         for page in search.pages(self.chain, before):
             found = self.entries_of([record.decision for record in page])
@@ -161,14 +161,14 @@ def _unknown(decision: str) -> InputError:
     return InputError(f"no decision in the log has the id {decision!r}")
 
 
-def _entries_in(records: Iterable[Record]) -> dict[str, Entry]:
+def _entries_in(records: Iterable[Record]) -> dict[str, LogEntry]:
     """Puts together what these records, oldest first, say of each decision."""
-    found: dict[str, Entry] = {}
+    found: dict[str, LogEntry] = {}
     for record in records:
         body, entry = record.fields(), found.get(record.decision)
         if record.kind == "decision":
             heading = {"id": record.decision, "number": record.number, "time": record.time, "lane": DEFAULT_LANE}
-            later: Entry = {"overrides": [], "final_outcome": body.get("outcome"), "erased": None}
+            later: LogEntry = {"overrides": [], "final_outcome": body.get("outcome"), "erased": None}
             found[record.decision] = heading | body | later
         elif entry and record.kind == "explanation":
             entry |= {"explanation_status": body.get("status"), "explanation": body.get("explanation")}

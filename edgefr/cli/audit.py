@@ -12,7 +12,7 @@ from edgefr.cli.common import DONE, OTHER_VERDICT, Arguments, Commands, add_comm
 from edgefr.core.errors import InputError
 
 if TYPE_CHECKING:
-    from edgefr.audit.log import AuditLog, Entry
+    from edgefr.audit.log import AuditLog, LogEntry
 
 
 def add_commands(commands: Commands) -> None:
@@ -79,7 +79,7 @@ def backup(args: Arguments) -> int:
         return _report_soundness(args, copy)
 
 
-def _line(entry: Entry) -> str:
+def _line(entry: LogEntry) -> str:
     match, attack = ("    -" if entry[key] is None else f"{entry[key]:5.2f}" for key in ("match_score", "attack_score"))
     notes = [*entry["reasons"], *(f"overridden to {item['outcome']}" for item in entry["overrides"][-1:])]
     if entry.get("gallery") is not None:

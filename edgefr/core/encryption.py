@@ -36,6 +36,7 @@ class Key:
 
     @classmethod
     def load(cls, path: PathLike) -> Key:
+        """Reads a file that `edgefr key` wrote."""
         return cls(read_file(path, 2**20), f"the key file {path}")
 
     def seal(self, data: bytes, context: bytes) -> bytes:

@@ -58,6 +58,7 @@ class Reference:
 
     @classmethod
     def load(cls, path: PathLike, key: encryption.KeyLike = None) -> Reference:
+        """Reads a file that `save` wrote. An encrypted one needs its key."""
         return cls.from_bytes(read_file(path, _MAX_BYTES), str(path), key)
 
     def to_bytes(self) -> bytes:
@@ -70,6 +71,7 @@ class Reference:
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = "the reference", key: encryption.KeyLike = None) -> Reference:
+        """Reads a reference file's bytes. `name` is what an error calls them."""
         if data.startswith(encryption.MAGIC):
             data = encryption.decrypt(data, encryption.find_key(key), name)
         if not data.startswith(MAGIC):

@@ -35,6 +35,7 @@ class Entry:
     has_image: bool
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, with the times in ISO 8601."""
         enrolled, expires = (moment and moment.isoformat("T", "seconds") for moment in (self.enrolled, self.expires))
         return {"subject": self.subject, "enrolled": enrolled, "expires": expires, "has_image": self.has_image}
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edgefr.audit.log import Entry
+from edgefr.audit.log import LogEntry
 from edgefr.audit.records import PRIVATE_FIELDS
 from edgefr.core.results import Outcome, Prompt, Timings, stopwatch
 from edgefr.decide.decision import Decision
@@ -88,7 +88,7 @@ class ServedTransaction:
             self._on_decision(step.decision, transaction.pictures)
         return state
 
-    def update(self, entry: Entry) -> None:
+    def update(self, entry: LogEntry) -> None:
         """Takes a review or an erasure of its decision."""
         if (decision := self.state["decision"]) is None:
             return

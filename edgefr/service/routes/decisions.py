@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from edgefr.audit.log import Entry
+from edgefr.audit.log import LogEntry
 from edgefr.audit.search import Search
 from edgefr.core.errors import InputError
 from edgefr.explain.words import summarise
@@ -29,14 +29,14 @@ _MAPPED_BANDS = 3
 _TIME = "ISO 8601; with no zone, UTC"
 
 
-def _with_pictures(gate: Gate, entry: Entry) -> Entry:
+def _with_pictures(gate: Gate, entry: LogEntry) -> LogEntry:
     """Adds the names of the pictures that can be fetched now."""
     kept = entry.get("evidence")
     stored = kept["sha256"] if kept and time.time() < kept["expires"] else ()
     return entry | {"pictures": list(stored or (() if entry["erased"] else gate.pictures.get(entry["id"])))}
 
 
-def _picture(gate: Gate, entry: Entry, name: str) -> bytes:
+def _picture(gate: Gate, entry: LogEntry, name: str) -> bytes:
     data = gate.log.evidence.read(entry["id"], entry.get("evidence"), name)
     if data is None and name in entry["pictures"] and (held := gate.pictures.get(entry["id"]).get(name)) is not None:
         data = encode_image(held, "JPEG")
@@ -84,7 +84,7 @@ def list_changes(
 
 
 @router.get("/decisions/{id}", **answers(schemas.Entry))
-def get_decision(request: Request, id: str) -> Entry:
+def get_decision(request: Request, id: str) -> LogEntry:
     """A decision, with its explanation once that is done, and its overrides."""
     gate = gate_of(request)
     if (entry := gate.log.entry(id)) is None:
@@ -93,7 +93,7 @@ def get_decision(request: Request, id: str) -> Entry:
 
 
 @router.delete("/decisions/{id}", **answers(schemas.Entry))
-def erase_decision(request: Request, id: str) -> Entry:
+def erase_decision(request: Request, id: str) -> LogEntry:
     """Erases its label, notes and pictures for good. The chain still verifies, and records the erasure."""
     gate = gate_of(request)
     entry = gate.log.erase(get_decision(request, id)["id"])
@@ -126,7 +126,7 @@ async def explain_where(request: Request, id: str) -> Any:
 
 
 @router.post("/decisions/{id}/overrides", **answers(schemas.Entry, 201, conflict=schemas.Conflict))
-def add_override(request: Request, id: str, override: schemas.Override) -> Entry:
+def add_override(request: Request, id: str, override: schemas.Override) -> LogEntry:
     """Records an officer's own verdict, which becomes the `final_outcome`. The decision's record stays as it was."""
     gate, caller = gate_of(request), caller_of(request)
     if (officer := caller.name or override.officer) is None:
