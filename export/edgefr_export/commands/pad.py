@@ -69,8 +69,8 @@ def train_pad(args: Arguments) -> int:
     from edgefr_export.pad.faces import PadData, split
     from edgefr_export.pad.rooms import find_panoramas
 
-    if args.start and (args.preset or args.backbone or args.ablation != "full"):
-        raise InputError("--from fixes the network, so --preset, --backbone and --ablation cannot go with it")
+    if args.start and (args.preset or args.backbone or args.ablation in ("rgb", "mfd")):
+        raise InputError("--from fixes the network, so --preset, --backbone and --ablation rgb|mfd cannot go with it")
     if args.preset == "lmfd-dinov2" and (args.backbone or args.no_pretrained):
         raise InputError("lmfd-dinov2 has its own frozen backbone, so --backbone and --no-pretrained cannot go with it")
     if args.rooms and not args.simulate:

@@ -149,7 +149,7 @@ class ChannelOrder(nn.Module):
         levels, middle = x * self.std + self.mean, slice(3 * x.shape[2] // 8, 5 * x.shape[2] // 8)
         red, green, blue = (levels[:, channel : channel + 1] for channel in range(3))
         excess = (blue - red)[:, :, middle, middle].mean((2, 3), keepdim=True)
-        moved = (4 * excess + 0.5).clamp(0, 1) * (blue - red)  # a step, without a comparison for backends to lack
+        moved = functional.hardsigmoid(24 * excess) * (blue - red)  # a step that every backend can compute
         return (torch.cat([red + moved, green, blue - moved], 1) - self.mean) / self.std
 
 

@@ -102,9 +102,8 @@ def _places(person: CutOut, size: tuple[int, int], box: np.ndarray, random: Gene
     """For each pixel of the frame, where it lies in the cut-out."""
     x, y = np.meshgrid(*((np.arange(48) + 0.5) * side / 48 for side in size))
     x, y = (x - box[0] - box[2] / 2) / box[2], (y - box[1] - box[3] / 2) / box[3] * person.box[3] / person.box[2]
-    roll = np.clip(0.09 * random.standard_t(4), -0.45, 0.45) * (1.2 - y).clip(
-        0.2, 1
-    )  # the head leans more than the shoulders
+    # The head leans more than the shoulders.
+    roll = np.clip(0.09 * random.standard_t(4), -0.45, 0.45) * (1.2 - y).clip(0.2, 1)
     x, y = (x + roll * y) * random.choice([-1, 1]), y - roll * x
     # What is nearest to the camera, the middle of the face, grows and moves most as the head turns.
     nearness, bulge = np.exp(-(x**2 + (y / 1.3) ** 2) / 0.2), random.uniform(0, 0.22)
