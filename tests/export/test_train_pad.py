@@ -52,6 +52,13 @@ def test_the_papers_losses():
     assert found == pytest.approx([focal + smooth, focal + 100 * smooth, -(np.log(0.8) + np.log(0.6)) / 2], rel=1e-5)
 
 
+def test_a_bona_fide_weight_moves_the_best_guess_to_its_odds():
+    logit = torch.tensor(np.log(3), requires_grad=True)
+    outputs = {"logit": logit.expand(2, 1), "pixel_map": torch.full((2, 1, 14, 14), 0.5)}
+    lmfd_loss(outputs, torch.tensor([0.0, 1.0]), 0, "bce", 3).backward()
+    assert logit.grad.item() == pytest.approx(0, abs=1e-6)
+
+
 def test_training_sees_the_gates_pixels(toy):
     frame, spec = toys.frame(), toy.pack.pad[0].manifest.input
     analysis = toy.pipeline.analyze(frame)

@@ -49,6 +49,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--simulate", action="store_true", help="add simulated prints, screens and cameras")
     parser.add_argument("--rooms", type=Path, metavar="DIR", action="append", default=[], help="its .hdr panoramas")
     parser.add_argument("--reuse", action="store_true", help="draw the samples once, and augment them in each epoch")
+    parser.add_argument(
+        "--bona-fide-weight", type=float, default=1, metavar="W", help="in the score's loss; default: 1"
+    )
     parser.add_argument("--teacher", action="store_true", help="soften the added frames' labels by the pack's PAD")
     add_training_options(parser, Recipe())
 
@@ -77,8 +80,8 @@ def train_pad(args: Arguments) -> int:
         raise InputError("--rooms is for the simulation: add --simulate")
     recipe, items = recipe_of(args), read_presentations(args.list) if args.list else []
     train, held_out = (items, read_presentations(args.dev)) if args.dev else split(items, 0.2, args.seed)
-    rooms = find_panoramas(args.rooms)
-    data = PadData(train, held_out, args.faces, args.simulate, args.teacher, args.samples, rooms, args.reuse)
+    options = (args.samples, find_panoramas(args.rooms), args.reuse, args.bona_fide_weight)
+    data = PadData(train, held_out, args.faces, args.simulate, args.teacher, *options)
     pipeline, device = open_pipeline(args), start_torch(args)
 
     from edgefr_export.networks.lmfd import PRESETS, Lmfd

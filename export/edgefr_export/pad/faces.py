@@ -48,9 +48,12 @@ class PadData:
     samples: int | None = None  # in an epoch; by default twice the larger class
     panoramas: Sequence[Path] = ()  # rooms for the simulation
     reuse: bool = False  # the same samples in every epoch, as a frozen stream always has
+    bona_fide_weight: float = 1
     listed_share: float = LISTED_SHARE
 
     def __post_init__(self) -> None:
+        if not 0 < self.bona_fide_weight < math.inf:
+            raise InputError(f"expected a bona fide weight over 0, got {self.bona_fide_weight}")
         if not (self.train or (self.faces and self.simulate)):
             raise InputError("expected a list to train on, or else both --faces and --simulate")
         check_apart(self.train, self.held_out)

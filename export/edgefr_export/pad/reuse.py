@@ -65,7 +65,7 @@ class ReusingTask(PadTask):
     def loss(self, model: nn.Module, batch: Batch, epoch: int) -> Tensor:
         inputs = augment.normalised(batch["crop"], self.spec)
         tokens = self._tokens[batch["row"].cpu()].to(inputs).unbind(1) if self._frozen else ()
-        return lmfd_loss(model(inputs, tokens), batch["target"], epoch, self.kind)
+        return lmfd_loss(model(inputs, tokens), batch["target"], epoch, self.kind, self.bona_fide_weight)
 
     def logits(self, model: nn.Module, crops: Tensor, rows: Tensor) -> Tensor:
         inputs = augment.normalised(crops, self.spec)

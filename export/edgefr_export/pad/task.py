@@ -29,23 +29,26 @@ TEACHER_WEIGHT = 0.5
 _HELD_OUT_EXTRA = 200  # the most frames of each class that are added to the held-out list
 
 
-def focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+def focal_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """−(1 − pₜ)² log pₜ. With a soft target, the factor is the squared distance from it."""
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
     return ((logits.sigmoid() - targets) ** 2 * entropy).mean()
 
 
-def lmfd_loss(outputs: dict[str, Tensor], targets: Tensor, epoch: int, kind: str) -> Tensor:
-    """`targets` is 1 for bona fide."""
+def lmfd_loss(
+    outputs: dict[str, Tensor], targets: Tensor, epoch: int, kind: str, bona_fide_weight: float = 1
+) -> Tensor:
+    """`targets` is 1 for bona fide. In the score's loss, such a frame counts as `bona_fide_weight` attacks."""
     with torch.autocast(targets.device.type, enabled=False):
         logits, pixel_map = outputs["logit"].float()[:, 0], outputs["pixel_map"].float()
         masks = targets[:, None, None, None].expand_as(pixel_map)
+        weights = 2 * (1 + (bona_fide_weight - 1) * targets) / (1 + bona_fide_weight)
         penalty = outputs.get("penalty", 0)
         if kind == "bce":
-            binary = functional.binary_cross_entropy_with_logits(logits, targets)
+            binary = functional.binary_cross_entropy_with_logits(logits, targets, weights)
             return (binary + functional.binary_cross_entropy(pixel_map.nan_to_num(0.5), masks)) / 2 + penalty
         weight = 100 if epoch >= MAP_WEIGHT_EPOCH else 1
-        return weight * functional.smooth_l1_loss(pixel_map, masks) + focal_loss(logits, targets) + penalty
+        return weight * functional.smooth_l1_loss(pixel_map, masks) + focal_loss(logits, targets, weights) + penalty
 
 
 @dataclass
@@ -78,6 +81,7 @@ class PadTask:
     simulate: bool = False
     teacher: Pipeline | None = None
     listed_share: float = LISTED_SHARE
+    bona_fide_weight: float = 1
 
     def __post_init__(self) -> None:
         self._teacher_specs = [model.manifest.input for model in self.teacher.pack.pad] if self.teacher else []
@@ -148,7 +152,8 @@ class PadTask:
         return targets
 
     def loss(self, model: nn.Module, batch: Batch, epoch: int) -> Tensor:
-        return lmfd_loss(model(augment.normalised(batch["crop"], self.spec)), self.targets(batch), epoch, self.kind)
+        outputs = model(augment.normalised(batch["crop"], self.spec))
+        return lmfd_loss(outputs, self.targets(batch), epoch, self.kind, self.bona_fide_weight)
 
     def logits(self, model: nn.Module, crops: Tensor, rows: Tensor) -> Tensor:
         """Of `crops`, which are these rows of the held-out ones."""
@@ -161,7 +166,7 @@ class PadTask:
         losses = functional.binary_cross_entropy_with_logits(logits, torch.tensor(~attack).double(), reduction="none")
         scores = (-logits).sigmoid().numpy()
         curve = Curve.of(scores[attack], scores[~attack])
-        loss = (losses[attack].mean() + losses[~attack].mean()).item() / 2
+        loss = float(np.average([losses[attack].mean(), losses[~attack].mean()], weights=[1, self.bona_fide_weight]))
         return {"loss": loss, "eer": curve.eer, "threshold": curve.balanced_threshold()}
 
 

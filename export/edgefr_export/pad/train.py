@@ -61,13 +61,15 @@ def train_pad(
             "data": [loop.fingerprint(files), samples, data.simulate, data.teacher],
             "loss": loss,
         }
-        if data.reuse or data.panoramas:  # only then, so that checkpoints from before these options still resume
+        # Only where they are used, so that checkpoints from before these options still resume.
+        if data.reuse or data.panoramas:
             identity["data"] += [data.reuse, loop.fingerprint([path.name for path in data.panoramas])]
+        if data.bona_fide_weight != 1:
+            identity["loss"] = [loss, data.bona_fide_weight]
         teacher = pipeline if data.teacher else None
         spec, (train, held_out) = network.config.input, pools
-        task = (ReusingTask if reuse else PadTask)(
-            spec, train, held_out, identity, samples, recipe.seed, loss, data.simulate, teacher, data.listed_share
-        )
+        options = (loss, data.simulate, teacher, data.listed_share, data.bona_fide_weight)
+        task = (ReusingTask if reuse else PadTask)(spec, train, held_out, identity, samples, recipe.seed, *options)
         if isinstance(task, ReusingTask):
             task.prepare(network.to(device).eval())
         if data.teacher:
