@@ -29,8 +29,10 @@ def threshold_of(scores: np.ndarray, attack: np.ndarray) -> float:
     return float(steps[errors <= errors.min() + 0.02].mean())
 
 
-def figures(scores: np.ndarray, attack: np.ndarray, near: np.ndarray, cameras: np.ndarray) -> dict[str, object]:
-    """Each rate with its 95% interval. A camera's frames are judged at the threshold of the others' near faces."""
+def figures(
+    scores: np.ndarray, attack: np.ndarray, near: np.ndarray, cameras: np.ndarray, shipped: float
+) -> dict[str, object]:
+    """Each rate with its 95% interval. `left_out` judges each camera at the threshold of the others' near faces."""
     wrong, members = np.zeros(len(scores), bool), [np.flatnonzero(cameras == name) for name in np.unique(cameras)]
     for rows in members:
         others = near & (cameras != cameras[rows[0]])
@@ -39,14 +41,15 @@ def figures(scores: np.ndarray, attack: np.ndarray, near: np.ndarray, cameras: n
     def rates(rows: np.ndarray) -> list[float]:
         close = rows[near[rows]]
         equal = [equal_error_rate(scores[each], attack[each]) for each in (rows, close)]
-        return [*equal, wrong[close][attack[close]].mean(), wrong[close][~attack[close]].mean()]
+        sides = close[attack[close]], close[~attack[close]]
+        return equal + [errors[side].mean() for errors in ((scores >= shipped) != attack, wrong) for side in sides]
 
     picks = np.random.default_rng(0).integers(len(members), size=(1000, len(members)))
     draws = [np.concatenate([members[index] for index in pick]) for pick in picks]
     bounds = np.percentile([rates(rows) for rows in draws if len(set(attack[rows][near[rows]])) == 2], [2.5, 97.5], 0)
     table = np.vstack([rates(np.arange(len(scores))), bounds]).T.round(4).tolist()
-    found = dict(zip(("eer", "near_eer", "near_apcer", "near_bpcer"), table, strict=True))
-    return {**found, "threshold": round(threshold_of(scores[near], attack[near]), 3)}
+    names = ("eer", "near_eer", "near_apcer", "near_bpcer", "left_out_apcer", "left_out_bpcer")
+    return dict(zip(names, table, strict=True))
 
 
 def main() -> None:
@@ -61,7 +64,8 @@ def main() -> None:
         for (item, frame), side in zip(analyses(pipeline, items), sides, strict=True)
         if frame.face is not None
     ]
-    print(json.dumps({"frames": len(rows), **figures(*map(np.array, zip(*rows, strict=True)))}))
+    found = figures(*map(np.array, zip(*rows, strict=True)), pipeline.pack.attack_threshold)
+    print(json.dumps({"frames": len(rows), **found}))
 
 
 if __name__ == "__main__":
