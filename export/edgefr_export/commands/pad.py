@@ -29,8 +29,8 @@ ABLATIONS = {
     "ham": (True, True, "bce"),
     "full": (True, True, "focal"),
 }
-_FINE_TUNING = Recipe(epochs=12, optimizer="adamw", rate=1e-3, schedule="cosine", freeze_norms=True, workers=0)
-_SITE_FRAMES = (240, 80, 120)  # the most to train on, to set the threshold and to test: it then takes under a minute
+_FINE_TUNING = Recipe(epochs=10, optimizer="adamw", rate=1e-3, schedule="cosine", freeze_norms=True, workers=0)
+_SITE_FRAMES = (160, 60, 80)  # the most to train on, to set the threshold and to test: it then takes under a minute
 _DATASETS = ("oulu", "casia", "replay", "msu")
 
 
@@ -108,7 +108,7 @@ def fine_tune_pad(args: Arguments) -> int:
     check_apart(rest, test)
     train, held_out, test = map(thin, (*split(rest, 0.25, args.seed), test), _SITE_FRAMES)
     # Simulated attacks stay in, so that the species which the site did not record are not forgotten.
-    data = PadData(train, held_out, simulate=True, samples=args.samples or 256, reuse=True, listed_share=0.7)
+    data = PadData(train, held_out, simulate=True, samples=args.samples or 192, reuse=True, listed_share=0.7)
     recipe, pipeline, device = recipe_of(args), open_pipeline(args), start_torch(args)
 
     from edgefr_export.exporting import load_network
