@@ -143,7 +143,7 @@ def export_model(
     `compact` rounds the weights to float16. `parent` is an earlier export of this network, whose graph is kept.
     """
     network.eval()
-    model = parent and _with_new_weights(parent, network)
+    model = _with_new_weights(parent, network) if parent else None
     large = {_PREFIX + name: value for name, value in network.named_parameters() if compact and value.ndim > 1}
     crop = network.config.input.crop
     size = crop.size if crop else 96

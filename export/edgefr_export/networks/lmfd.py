@@ -270,8 +270,9 @@ class Lmfd(nn.Module):
 
     def description(self) -> dict[str, Any]:
         """The manifest's fields that follow from the network."""
-        frequency = ("components", "filters") if self.config.mfd else (None, None)
-        insight = Insight("pixel_map", "features", self.feature_width, *frequency, self.frozen and "score_and_map")
+        components, filters = ("components", "filters") if self.config.mfd else (None, None)
+        both = "score_and_map" if self.frozen else None
+        insight = Insight("pixel_map", "features", self.feature_width, components, filters, both)
         fields = {"role": "pad", "input": self.config.input, "output": Output("logit", 1), "insight": insight}
         return fields | {"backbone": self.frozen and self.frozen.weights}
 

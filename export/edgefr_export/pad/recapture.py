@@ -106,7 +106,8 @@ def _medium(shot: Shot, kind: str, unit: float, random: Generator) -> tuple[np.n
     short = float(size.min())
     if kind == "print":
         margin = int(random.uniform(0.02, 0.1) * short) * (random.random() < 0.4)
-        sheet = _printed(cv2.copyMakeBorder(photo, *[margin] * 4, cv2.BORDER_CONSTANT, value=blank), random)
+        framed = cv2.copyMakeBorder(photo, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=blank)
+        sheet = _printed(framed, random)
         return sheet, np.ones(sheet.shape[:2], np.float32), face + np.array([margin, margin, 0, 0])
 
     if random.random() < 0.45:
@@ -138,7 +139,7 @@ def _add_hand(scene: np.ndarray, corners: np.ndarray, skin: np.ndarray, behind: 
         limb(palm, palm + random.normal([0, 2], [0.8, 0.1]) * width, random.uniform(0.7, 1.1) * width)
         return
     for (start, end), outwards, count in zip(
-        (corners[[0, 3]], corners[[1, 2]]), (-1, 1), random.permutation([1, random.integers(0, 5)]), strict=True
+        (corners[[0, 3]], corners[[1, 2]]), (-1, 1), random.permutation([1, int(random.integers(0, 5))]), strict=True
     ):
         first, thickness = random.uniform(0.25, 0.65), random.uniform(0.14, 0.24) * width
         slope, along = random.uniform(0, 1.5), (end - start) / np.linalg.norm(end - start)
@@ -168,7 +169,7 @@ def recapture(shot: Shot, behind: np.ndarray, unit: float, random: Generator) ->
     matrix = cv2.getPerspectiveTransform(corners.astype(np.float32), placed.astype(np.float32))
 
     exposure = random.uniform(0.35, 1.05) if screen else random.uniform(0.8, 1.3)
-    scene = behind.astype(np.float32) * exposure
+    scene: np.ndarray = behind.astype(np.float32) * exposure
     held = kind != "monitor" and random.random() < 0.7
     skin = np.array([0.62, 0.74, 1]) * np.exp(random.normal(0, 0.05, 3)) * random.uniform(70, 220) * exposure
     if held:

@@ -49,7 +49,7 @@ def through_webcam(picture: np.ndarray, random: Generator) -> np.ndarray:
         haze, small = random.uniform(0.04, 0.25), cv2.resize(picture, (6, 5), interpolation=cv2.INTER_AREA)
         picture = cv2.addWeighted(picture, 1 - haze, cv2.resize(small, picture.shape[1::-1]), haze, 0)
     if random.random() < 0.2:
-        picture = cv2.blur(picture, tuple(random.permutation([1, random.integers(2, 7)]).tolist()))
+        picture = cv2.blur(picture, tuple(random.permutation([1, int(random.integers(2, 7))]).tolist()))
     if random.random() < 0.25:
         warmth = random.uniform(-0.22, 0.22)
         picture = recolour(picture, np.array([1 - warmth, 1, 1 + warmth]))
