@@ -32,6 +32,7 @@ from edgefr.models.store import models_folder, read_model
 
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
 _GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
+_SLOW_WEIGHT = 0.6  # of the slow PAD models together: over the threshold, so that they can flag alone
 
 # (FMR, threshold) by falling FMR: each threshold keeps to its FMR at the top of the 95% interval.
 Bounds = tuple[tuple[Annotated[float, Meta(gt=0, le=1)], Annotated[float, Meta(ge=-1, le=2)]], ...]
@@ -98,10 +99,10 @@ class Pack:
         return self.pad[: len(self.pad) - len(self.slow_pad)]
 
     def fused(self, scores: Sequence[Any]) -> Any:
-        """One attack score from each PAD model's, or one array of them. The quick and the slow ones weigh half each."""
+        """One attack score from each PAD model's, or one array of them."""
         quick, slow = scores[: len(self.quick_pad)], scores[len(self.quick_pad) :]
         mean = sum(quick) / len(quick)
-        return (mean + sum(slow) / len(slow)) / 2 if slow else mean
+        return (1 - _SLOW_WEIGHT) * mean + _SLOW_WEIGHT * sum(slow) / len(slow) if slow else mean
 
     def fmr(self, score: float | None) -> float | None:
         """The share of the calibration's impostor pairs that score this high. Past them all, the least it can show."""

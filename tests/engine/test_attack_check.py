@@ -47,7 +47,7 @@ def test_it_can_stop_an_accept_however_the_transaction_ends(verifier, backend, c
     assert verifier.verify(frame(), frames(count)).accepted
     with backend.failing(answering("slow", -9)):
         decision = verifier.verify(frame(), frames(count), explain="never")
-    assert decision.reasons == ("suspected_attack",) and decision.attack_score == pytest.approx(0.5, abs=0.02)
+    assert decision.reasons == ("suspected_attack",) and decision.attack_score == pytest.approx(0.6, abs=0.02)
 
 
 def test_it_can_lift_a_false_alarm_of_the_quick_models(verifier, backend):
