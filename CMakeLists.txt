@@ -7,6 +7,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_native kernels/host.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(_native PRIVATE Threads::Threads)
 if(NOT MSVC)
   # Not -ffast-math: the operations rely on NaN comparing false.
   target_compile_options(_native PRIVATE -O3 -fno-math-errno -Wall -Wextra)
