@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -42,15 +43,25 @@ def _wide_sums_agree(host: Host, packed: PackedNet, shape: tuple[int, ...]) -> b
 
 
 class NativeRunner:
-    """One image at a time, each on all the threads."""
+    """Threads take whole images while there is one for each, which needs no waiting. They share any others."""
 
-    def __init__(self, network: ConvNet, source: Buffer, target: Buffer) -> None:
-        self._network, self._buffers = network, (source, target)
-        self._addresses = [(a.ctypes.data, b.ctypes.data) for a, b in zip(source.array, target.array, strict=True)]
+    def __init__(self, host: Host, crewed: ConvNet, alone: list[ConvNet], source: Buffer, target: Buffer) -> None:
+        """`alone` has a network for each thread, or is empty."""
+        self._host, self._crewed, self._alone, self._buffers = host, crewed, alone, (source, target)
+        images = [(a.ctypes.data, b.ctypes.data) for a, b in zip(source.array, target.array, strict=True)]
+        whole = len(images) - len(images) % len(alone) if alone else 0
+        self._whole, self._shared = images[:whole], images[whole:]
 
     def enqueue(self, stream: int) -> None:
-        for source, target in self._addresses:
-            self._network.run(source, target)
+        if self._whole:
+            images, networks = iter(self._whole), iter(self._alone)
+            self._host.together(lambda: _run_each(next(networks), images))
+        _run_each(self._crewed, self._shared)
+
+
+def _run_each(network: ConvNet, images: Iterable[tuple[int, int]]) -> None:
+    for source, target in images:
+        network.run(source, target)
 
 
 class NativeBackend:
@@ -60,7 +71,7 @@ class NativeBackend:
     def __init__(self, device: Host, int16: bool, weights: Weights | None = None) -> None:
         """With `int16`, the kernel's products are in that type, except the detector's."""
         self.device, self.int16, self._weights = device, int16, weights or Weights()
-        self._networks: dict[tuple[Model, tuple[int, ...]], ConvNet] = {}  # each has this stream's scratch memory
+        self._networks: dict[Hashable, ConvNet] = {}  # each has this stream's scratch memory
 
     @functools.cached_property
     def _library(self) -> Backend:
@@ -75,17 +86,26 @@ class NativeBackend:
         shape = source.shape[1:]
         if (loaded := self._weights.get(("native", model), lambda: self._load(model, shape))) is None:
             return self._library.runner(model, source, target)
-        if (model, shape) not in self._networks:
-            self._networks[model, shape] = self._planned(model, *loaded, shape)
-        network = self._networks[model, shape]
-        check_output(model, (1, network.output_size), target.shape[1:])
-        return NativeRunner(network, source, target)
+        threads = self.device.threads
+        crewed, *alone = (
+            self._planned(model, *loaded, shape, thread)
+            for thread in (None, *range(threads if 1 < threads <= source.shape[0] else 0))
+        )
+        check_output(model, (1, crewed.output_size), target.shape[1:])
+        return NativeRunner(self.device, crewed, alone, source, target)
 
-    def _planned(self, model: Model, packed: PackedNet, wide: bool, shape: tuple[int, ...]) -> ConvNet:
-        try:
-            return ConvNet(self.device, packed, shape[1], shape[2], wide)
-        except ModelError as error:
-            raise ModelError(f"cannot run {model.manifest.name}: {error}") from None
+    def _planned(
+        self, model: Model, packed: PackedNet, wide: bool, shape: tuple[int, ...], thread: int | None
+    ) -> ConvNet:
+        """For one thread to run alone, or with no `thread` for the crew."""
+        if (key := (model, shape, thread)) not in self._networks:
+            try:
+                self._networks[key] = ConvNet(
+                    self.device if thread is None else Host(), packed, shape[1], shape[2], wide
+                )
+            except ModelError as error:
+                raise ModelError(f"cannot run {model.manifest.name}: {error}") from None
+        return self._networks[key]
 
     def _load(self, model: Model, shape: tuple[int, ...]) -> tuple[PackedNet, bool] | None:
         """The weights, and whether to sum with AVX-512 VNNI."""

@@ -30,19 +30,23 @@ def _output_shape(step: PackedStep, source: _Shape, other: _Shape | None) -> _Sh
 
 
 def _share_memory(steps: list[PackedStep], sizes: list[int]) -> tuple[list[int], int]:
-    """Each tensor's offset, and the size of all. A tensor takes the lowest gap between those that are still needed."""
+    """Each tensor's offset, and the size of all. A tensor takes the first slot whose last one is no longer needed.
+
+    It lies in the middle of its slot, so that two threads each keep to their own side, and to their own cache.
+    """
     last_use = {tensor: index for index, step in enumerate(steps) for tensor in step.reads}
-    offsets: list[int] = []
-    alive: list[int] = []
-    for index, size in enumerate(sizes):
-        alive, start = [tensor for tensor in alive if last_use.get(tensor, -1) >= index], 0
-        for tensor in sorted(alive, key=offsets.__getitem__):
-            if start + size <= offsets[tensor]:
-                break
-            start = offsets[tensor] + sizes[tensor]
-        offsets.append(start)
-        alive.append(index)
-    return offsets, max(map(sum, zip(offsets, sizes, strict=True)))
+    slots: list[list[int]] = []
+    for index in range(len(steps)):
+        if (slot := next((slot for slot in slots if last_use.get(slot[-1], -1) < index), None)) is None:
+            slots.append(slot := [])
+        slot.append(index)
+    offsets, start = [0] * len(steps), 0
+    for slot in slots:
+        size = max(sizes[tensor] for tensor in slot)
+        for tensor in slot:
+            offsets[tensor] = start + (size - sizes[tensor]) // (2 * PANEL) * PANEL
+        start += size
+    return offsets, start
 
 
 class ConvNet:

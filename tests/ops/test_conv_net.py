@@ -171,7 +171,8 @@ CROPS = np.random.default_rng(1).integers(0, 256, (7, 16, 16, 3), np.uint8)
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_the_backend_runs_batches_at_its_precision(toy_pack, small_model, precision):
     native, library = (
-        edgefr.Verifier("cpu", pack=toy_pack, backend=name, precision=precision) for name in ("native", "onnxruntime")
+        edgefr.Verifier("cpu", pack=toy_pack, backend=name, precision=precision, threads=3)
+        for name in ("native", "onnxruntime")
     )
     found, wanted = (verifier.pipeline.run_crops(small_model, CROPS) for verifier in (native, library))
     assert ("int16" in native.backend) == (precision == "auto")
