@@ -34,9 +34,11 @@ def test_the_scale_follows_the_face(embedded, monkeypatch, zoom, reductions):
 
     monkeypatch.setattr(photo_files, "decode_picture", spy)
     crop, width = photo_files.aligned_face(embedded.pipeline, data, "it")
-    face, whole = embedded.pipeline.main_face(decode_image(data, "it"), "it")
-    first, second = embedded.pipeline.embed([crop, whole])[:, 0]
-    assert seen == reductions and width == pytest.approx(face.box[2], rel=0.03) and first @ second > 0.99
+    face, whole = embedded.pipeline.main_face(full := decode_image(data, "it"), "it")
+    assert seen == reductions and width == pytest.approx(face.box[2], rel=0.03)
+    # The landmarks move a little with any change of the pixels, so the yardstick is the full picture, shifted.
+    exact, reduced, shifted = embedded.pipeline.embed([whole, crop, embedded.pipeline.align(full[3:, 5:], "it")])[:, 0]
+    assert 1 - exact @ reduced < 0.001 + 2 * (1 - exact @ shifted)
 
 
 def test_a_picture_without_a_face_is_refused_at_full_size(embedded):
