@@ -90,7 +90,8 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(pack, tmp_path, monkeypat
     def score():
         return edgefr.Verifier("cpu", pack=pack).compare(toys.frame(), toys.frame(2)).score
 
-    before, entries = score(), list((tmp_path / "cache" / "graphs").iterdir())
+    # An entry that is only its checksum says that the native kernel does not run that model.
+    before, entries = score(), [path for path in (tmp_path / "cache").glob("*/*") if path.stat().st_size > 16]
     assert len(entries) == 3
     for path in entries:
         data = path.read_bytes()
