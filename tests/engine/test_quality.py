@@ -20,7 +20,7 @@ from edgefr.media.sources import read_frames
 from edgefr.tools.demo import HOLDER, STRANGER
 
 # The benchmarks are not installed with the package.
-degradations = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "bench" / "degradations.py")))
+degradations = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "bench" / "degradations.py")))
 BLUE_MASK = (0.3, (225, 195, 150), 0.08)
 
 
