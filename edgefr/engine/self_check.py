@@ -51,7 +51,7 @@ def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> d
 
 
 def check_against_cpu(tested: Pipeline, threads: int | None, slow_pad: bool) -> None:
-    with closing(open_backend("cpu", threads=threads)) as backend:
+    with closing(open_backend("cpu", threads=threads, precision="fp32")) as backend:
         check_agreement(tested, Pipeline(tested.pack, backend, tested.settings), slow_pad)
 
 

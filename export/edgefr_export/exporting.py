@@ -189,8 +189,8 @@ def export_trained(
 
 
 def run_graph(model: Model, inputs: np.ndarray, width: int | None = None) -> np.ndarray:
-    """Normalised inputs through the runtime's own preparation and CPU backend."""
-    backend = open_backend("cpu")
+    """Normalised inputs through the runtime's own preparation and CPU backend, in full precision."""
+    backend = open_backend("cpu", precision="fp32")
     source = backend.device.buffer(inputs.shape, np.float32)
     target = backend.device.buffer((len(inputs), width or model.manifest.output.width), np.float32)
     source.host[...] = inputs
