@@ -68,7 +68,9 @@ class FacePixels:
     @cached_property
     def _details(self) -> tuple[float, ...]:
         """Second differences at half the size: downwards, across, and along both diagonals."""
-        half = _reduced(self._grey, 56)[18:53, 14:42]
+        # Only the part that is needed: the whole product wakes the BLAS's threads, which then spin on a core for 0.1 s.
+        weights = _averaging(len(self._grey), 56)
+        half = weights[18:53] @ (self._grey @ weights[14:42].T)
         straight = (_bend(rows[:-2], rows[1:-1], rows[2:]) for rows in (half, half.T))
         # A diagonal step is longer, which makes a sharp face's differences about 1.6 times as large.
         diagonal = (_bend(rows[:-2, :-2], rows[1:-1, 1:-1], rows[2:, 2:]) / 1.6 for rows in (half, half[::-1]))
