@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 import toys
@@ -23,6 +24,7 @@ from edgefr.cli.main import main
 from edgefr.media.images import encode_image
 from edgefr.models import manifest
 from edgefr.service.app import Server
+from edgefr.tools.evaluate.pad_lists import FOLDER_LIST
 from edgefr_export import cli as export
 from streams import eventually
 
@@ -44,8 +46,8 @@ SHORTENED = {
     "record": "--seconds 0.3",
     "train-detector": _ONE_STEP,
     "train-embedder": f"{_ONE_STEP} --no-pretrained",
-    "train-pad": f"{_ONE_STEP} --no-pretrained --backbone test_resnet",
-    "fine-tune-pad": _ONE_STEP,
+    "train-pad": f"{_ONE_STEP} --preset lmfd-edge --no-pretrained --backbone test_resnet",
+    "fine-tune-pad": f"{_ONE_STEP} --from lmfd-edge",
 }
 
 
@@ -85,10 +87,17 @@ def write_files(folder, toy_pack):
     for person, shot in itertools.product(range(6), (1, 2)):
         save(f"PHOTOS/p{person}/{shot}.jpg", toys.frame(person, seed=shot))
     (home / "pairs.txt").write_text("2 1\np0 1 2\np0 1 p1 1\np2 1 2\np2 1 p3 1\n")
+    rows = ["image_path,label,subject"]
     for label, count in (("bonafide", 189), ("attack", 8)):
         first = save(f"clips/{label}/0.jpg", toys.frame(attack=label == "attack"))
         for number in range(1, count):
             os.link(first, first.with_name(f"{number}.jpg"))
+        rows += [f"{label}/{number}.jpg,{label},v{number % 8}" for number in range(count)]
+    (home / "clips" / FOLDER_LIST).write_text("\n".join(rows))
+    for person, kind in itertools.product(range(20, 26), ("london", "portraits", "lfw/images")):
+        save(f"{kind}/p{person}_1.jpg", toys.frame(person))
+    (home / "panoramas").mkdir()
+    cv2.imwrite(str(home / "panoramas" / "room.hdr"), np.random.default_rng(0).random((32, 64, 3), np.float32))
     for name, people in (("test", (1, 2, 3)), ("dev", (4, 5)), ("train", (6, 7, 8, 9)), ("nuaa", (10, 11))):
         rows = ["image_path,label,subject"]
         for person, label in itertools.product(people, ("bonafide", "attack")):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import edgefr
-from edgefr.tools.evaluate.pad_lists import FOLDER_LIST
 from manual import ROOT, Reader, blocks, write_files
 from serving import Client
 from streams import eventually
@@ -57,8 +56,6 @@ def test_the_first_gate_goes_as_it_is_told(reader):
     assert "reject" in listed and "accept" in listed
 
     reader.type(record)
-    with Path("clips", FOLDER_LIST).open("a") as clips:  # the other volunteers
-        clips.writelines(f"bonafide/{number}.jpg,bonafide,,v{number},v{number}\n" for number in range(188))
     assert reader.type(calibrate)[-1].startswith("accept")
     assert edgefr.Verifier("cpu", pack="site").compare("passport.jpg", "selfie.jpg").fmr <= 0.001
 

@@ -129,7 +129,9 @@ def test_a_monochrome_camera_is_no_accept_and_no_attack(shipped, clip, gains):
 
 def test_a_grey_print_before_a_colour_camera_is_left_to_pad(shipped, clip):
     frame = clip[0].copy()
-    frame[:260, 170:400] = tinted(frame[:260, 170:400], (1, 1, 1))
+    left, top, width, height = np.int_(shipped.analyze(frame).face.box)
+    sheet = np.s_[: top + height * 3 // 2, left - width // 2 : left + width * 3 // 2]
+    frame[sheet] = tinted(frame[sheet], (1, 1, 1))
     analysis = shipped.analyze(frame)
     assert np.ptp(analysis.crop, axis=2).max() == 0 and not analysis.quality.problems
 
