@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -81,3 +82,9 @@ def test_pictures_with_no_face(shipped):
         assert shipped.analyze(picture).face is None
         with pytest.raises(edgefr.NoFaceError):
             shipped.compare(picture, picture)
+
+
+def test_a_stored_pack_keeps_the_pad_weights_that_it_was_calibrated_for(clip):
+    verifier = edgefr.Verifier("cpu", pack=Path(__file__).parent / "fixtures" / "pack-1-embedded")
+    assert verifier.pack.pad[0].manifest.sha256 != load_pack("embedded").pad[0].manifest.sha256
+    assert verifier.pack.attack_threshold == pytest.approx(0.2227, abs=1e-4) and verifier.verify(HOLDER, clip).accepted

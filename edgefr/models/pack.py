@@ -31,6 +31,8 @@ from edgefr.models.manifest import (
 from edgefr.models.store import models_folder, read_model
 
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
+# A built-in model that has been retrained, by its name and earlier hash, and the name that those weights have now.
+_RENAMED = {("lmfd-edge", "04ca4c57ab6aec2aa0466d759577b38de46831dfcd1ea2d4701f9f9c21e39449"): "lmfd-edge-0.2"}
 _GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 _SLOW_WEIGHT = 0.6  # of the slow PAD models together: over the threshold, so that they can flag alone
 
@@ -165,7 +167,7 @@ def load_pack(
     path = find_record(name, "pack.json")
     record, folder = read_record(path, PackFile), models_folder(models)
     embedders = [load_model(record.embedder, "embedder", folder, path.parent)]
-    pads = [load_model(item, "pad", folder, path.parent) for item in record.pad]
+    pads = [load_model(item, "pad", folder, path.parent) for item in _pad_names(record)]
     for label, calibration, members in (("match", record.match, embedders), ("attack", record.attack, pads)):
         if calibration is not None and not calibration.fits(members):
             raise ModelError(f"{path}: its {label} threshold was set for other model files")
@@ -192,6 +194,13 @@ def load_pack(
         _calibration(record.attack, pads),
         record.refer_margin,
     )
+
+
+def _pad_names(record: PackFile) -> list[str]:
+    """A stored pack keeps the very weights that its threshold was set for."""
+    hashes = record.attack.sha256 if record.attack else ()
+    renamed = {name: now for (name, sha256), now in _RENAMED.items() if sha256 in hashes}
+    return [renamed.get(name, name) for name in record.pad]
 
 
 def _calibration(of_pack: Calibration | None, models: Sequence[Model]) -> Calibration | None:
