@@ -46,9 +46,10 @@ SHORTENED = {
     "record": "--seconds 0.3",
     "train-detector": _ONE_STEP,
     "train-embedder": f"{_ONE_STEP} --no-pretrained",
-    "train-pad": f"{_ONE_STEP} --preset lmfd-edge --no-pretrained --backbone test_resnet",
+    "train-pad": _ONE_STEP,
     "fine-tune-pad": f"{_ONE_STEP} --from lmfd-edge",
 }
+_SMALL_PAD_NETWORK = "--preset lmfd-edge --no-pretrained --backbone test_resnet"
 
 
 def blocks(page, language):
@@ -163,6 +164,8 @@ class Reader(contextlib.ExitStack):
                 patch.setattr(export, "find_spec", lambda name: name)
                 patch.setattr(common.Parser, "parse_args", _parse_and_stop)
             words += SHORTENED.get(words[0], "").split()
+            if words[0] == "train-pad" and "--from" not in words:
+                words += _SMALL_PAD_NETWORK.split()
             status, out, err = self._cli(*words, program=main if name == "edgefr" else export.main)
         assert status == expected, f"{line}: {out}{err}"
         return out
