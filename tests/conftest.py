@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import cv2
@@ -57,6 +58,14 @@ def _own_cache(tmp_path_factory):
         for name in ("EDGEFR_MODELS", "EDGEFR_TOKEN", "EDGEFR_CAMERA", "EDGEFR_KEY_FILE", "CREDENTIALS_DIRECTORY"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_floats():
+    """A training command flushes denormals, for its whole process."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ CANNOT_RUN = {
     "the authors' checkpoints": r"CHECKPOINT|--pad lmfd ",
     "datasets that need a signed agreement": r"pad-lists|oulu_1",
 }
+_NEEDS_TRAIN_EXTRA = re.compile(r"^edgefr-export|--tsne|--pad site-pad")
 _ONE_STEP = "--epochs 1 --samples 4 --batch 4 --workers 0 --amp fp32"
 # Options that are typed after the manual's own, so that a command takes seconds and needs no download.
 SHORTENED = {
@@ -159,7 +160,7 @@ class Reader(contextlib.ExitStack):
             return subprocess.run(line, shell=True, check=True, capture_output=True, text=True).stdout
         name, *words = shlex.split(line)
         with self._patch.context() as patch:
-            without_torch = name == "edgefr-export" and not find_spec("timm")
+            without_torch = _NEEDS_TRAIN_EXTRA.search(line) and not find_spec("timm")
             if without_torch or any(re.search(pattern, line) for pattern in CANNOT_RUN.values()):
                 patch.setattr(export, "find_spec", lambda name: name)
                 patch.setattr(common.Parser, "parse_args", _parse_and_stop)

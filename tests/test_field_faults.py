@@ -182,7 +182,7 @@ def test_a_reference_of_another_embedder_is_refused(way, toy):
 
 
 def test_transactions(way, clip):
-    other = np.pad(cv2.resize(load_image(STRANGER), (256, 300)), ((0, 180), (0, 0), (0, 0)), "edge")
+    other = load_image(STRANGER)[:480, 150:406]  # as near as the holder
     beside = [np.hstack([frame[:, 100:484], other]) for frame in clip[:14]]
     assert way.verify(REFERENCE, clip[:14]) == "accept"
     assert way.verify(REFERENCE, beside) == "retry"

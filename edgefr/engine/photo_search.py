@@ -24,6 +24,7 @@ _DOUBT = 0.28  # of the way from 1 down to the detector's threshold: upright fac
 _TURN_MARGIN = 0.015  # by which a turned face has to outscore the photo as it came
 _TURNS = range(45, 360, 45)  # a face is found within half such a step of upright
 _LEVEL = 3  # a measured roll under this is left as it is
+_NEAR_QUARTER = 20  # a roll this near a quarter turn is levelled from that turn
 _LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
 
 
@@ -119,8 +120,11 @@ def _search_at_any_roll(detect: Detect, width: int, height: int, detector: Model
     best = max(turned, key=lambda sighting: sighting.face.score, default=None)
     if best is None or best.face.score < max(sure - 2 * _TURN_MARGIN, as_given.score + _TURN_MARGIN if as_given else 0):
         return as_given
-    main = search_photo(detect, width, height, best.turn)  # upright, another face may prove to be the main one
-    return _levelled(detect, _Sighting(main, best.turn)).face if main else best.face
+    # From the very quarter turn, a sideways scan gives the upright scan's face exactly.
+    quarter = 90 * round(best.turn / 90)
+    turn = quarter if abs(best.turn - quarter) <= _NEAR_QUARTER else best.turn
+    main = search_photo(detect, width, height, turn)  # upright, another face may prove to be the main one
+    return _levelled(detect, _Sighting(main, turn)).face if main else best.face
 
 
 def find_main_face(detect: Detect, photo: Frame, name: str, detector: Model) -> Face:

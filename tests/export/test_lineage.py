@@ -24,8 +24,9 @@ def test_no_ancestors_terms_are_ever_lost(licences):
     assert sorted(manifest.licence.split(" AND ")) == sorted({"MIT", *" AND ".join(licences).split(" AND ")})
 
 
-def test_a_resumed_run_keeps_the_terms_that_it_started_with(tmp_path):
+def test_a_resumed_run_keeps_the_terms_that_it_started_with(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(Path(__file__).parent)
     from test_loop import RECIPE, Line
 
     from edgefr_export.loop import fit

@@ -61,7 +61,8 @@ def test_format_1_still_resumes(tmp_path):
 
 def test_a_kill_or_a_full_disk_while_saving_keeps_the_checkpoint_before(tmp_path, capsys):
     fitted(tmp_path, epochs=1)
-    killed_while_writing(f"import test_loop, pathlib; test_loop.fitted(pathlib.Path({str(tmp_path)!r}))")
+    here = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})"
+    killed_while_writing(f"{here}; import test_loop, pathlib; test_loop.fitted(pathlib.Path({str(tmp_path)!r}))")
     with full_disk(), pytest.raises(InputError, match="cannot write"):
         fitted(tmp_path)
     rest = Line()

@@ -107,6 +107,8 @@ def test_a_process_that_runs_out_of_files_answers_and_recovers(toy_pack, tmp_pat
         with ExitStack() as idle:
             for _ in range(100):
                 idle.enter_context(connect(service))
-            assert service("GET", "/healthz").ok and service("GET", "/kiosk").status_code in (200, 503)
+            # With no file to spare, the log cannot be written, and the health check may say so.
+            assert {service("GET", path).status_code for path in ("/healthz", "/kiosk")} <= {200, 503}
+        eventually(lambda: service("GET", "/healthz").ok)
         eventually(lambda: service("GET", "/v1/decisions").ok)
         assert service.verify(frame(), frames(5))["outcome"] == "accept"
