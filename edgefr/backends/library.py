@@ -16,10 +16,15 @@ from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Buffer, Host, Work
 
+_CODE = (*GRAPH_CODE, __name__)
 _SMALL_BYTES = 12 * 2**20
 _TWICE_BYTES = 64 * 2**20  # a model up to this size is loaded a second time, for batches
 
 Network = Callable[[np.ndarray], np.ndarray]  # of a batch of one image. Several threads may call it at once
+
+
+def _graph_bytes(model: Model, half: bool) -> bytes:
+    return load_graph(model, half, half_input=False).serialize()
 
 
 def _part_of(network: Network, part: slice, image: np.ndarray) -> np.ndarray:
@@ -92,5 +97,4 @@ class LibraryBackend(ABC):
 
     def _graph(self, model: Model) -> bytes:
         half = self.half and tolerates_half(model)
-        entry = CacheEntry("graphs", model, half, (*GRAPH_CODE, __name__))
-        return entry.read_or_build(lambda: load_graph(model, half, half_input=False).serialize())
+        return CacheEntry("graphs", model, half, _CODE).read_or_build(lambda: _graph_bytes(model, half))

@@ -31,9 +31,9 @@ from edgefr.models.manifest import (
 from edgefr.models.store import models_folder, read_model
 
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
+_GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 # A built-in model that has been retrained, by its name and earlier hash, and the name that those weights have now.
 _RENAMED = {("lmfd-edge", "04ca4c57ab6aec2aa0466d759577b38de46831dfcd1ea2d4701f9f9c21e39449"): "lmfd-edge-0.2"}
-_GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 _SLOW_WEIGHT = 0.6  # of the slow PAD models together: over the threshold, so that they can flag alone
 
 # (FMR, threshold) by falling FMR: each threshold keeps to its FMR at the top of the 95% interval.

@@ -143,15 +143,11 @@ def modules_that_run(work):
 def test_each_builder_names_all_the_code_that_it_runs(toy, tmp_path, builder):
     pytest.importorskip(builder)
     from edgefr.backends import library, trt_engines
-    from edgefr.graph.loading import GRAPH_CODE, load_graph
 
     pair = ModelPair.of(*(bottlenecks(tmp_path / str(seed), seed) for seed in (0, 1)))
     if builder == "onnxruntime":
-        named = (*GRAPH_CODE, library.__name__)
-        works = [
-            lambda: load_graph(toy.pack.detector, False).serialize(),
-            lambda: load_graph(toy.pack.embedder, True).serialize(),
-        ]
+        named, build = library._CODE, library._graph_bytes
+        works = [lambda: build(toy.pack.detector, False), lambda: build(toy.pack.embedder, True)]
     else:
         named, engines, shape = trt_engines._CODE, trt_engines.Engines("tensorrt-rtx", True, ""), (1, 6, 16, 16)
         works = [lambda: engines._build(pair, trt_engines.Profile(shape, shape, shape), True)]
