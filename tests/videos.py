@@ -12,8 +12,10 @@ def write(path, pictures, rate=25, muxer=None, encoder=None, times=None, prepare
     speed = {"libx264": {"preset": "veryfast"}, "libvpx": {"deadline": "realtime"}}.get(codec, {})
     with av.open(str(path), "w", container_options=muxer or {}) as container:
         stream = container.add_stream(codec, rate, options=speed | (encoder or {}))
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.thread_count = "yuvj420p" if codec == "mjpeg" else "yuv420p", 1
+        context = stream.codec_context
+        context.height, context.width = pictures[0].shape[:2]
+        context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        context.thread_count = 1
         if prepare:
             prepare(stream)
         for picture, time in zip(pictures, times or range(len(pictures)), strict=True):

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 import av
 import av.logging
@@ -30,6 +31,8 @@ _LONGEST_GROUP = 1000  # frames from a keyframe on, that are kept for checking t
 _END_BYTES = 2**16  # the longest Ogg page fits
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _LOG_LOCK = threading.Lock()
+# Python 3.10 gets PyAV 17, which by default refuses a title that is not UTF-8. PyAV 19 takes any, and has no option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 Log = list[tuple[int, str, str]]  # level, source and message
 
@@ -43,7 +46,7 @@ def decode_video(path: Path, max_frames: int) -> Generator[tuple[np.ndarray, flo
     try:
         with _ffmpeg_log() as log, _open(path) as container:
             stream = _video_stream(container, path)
-            pixels = stream.width * stream.height
+            pixels = stream.codec_context.width * stream.codec_context.height
             whole = _is_whole(container, stream, log, path, max_frames)
         if whole:
             with _open(path) as container:
@@ -62,15 +65,16 @@ def decode_video(path: Path, max_frames: int) -> Generator[tuple[np.ndarray, flo
 
 def _open(path: Path) -> InputContainer:
     # An absolute path, because FFmpeg takes "a:b.mp4" for an address.
-    return av.open(str(path.absolute()), metadata_errors="replace")
+    return av.open(str(path.absolute()), "r", **_ANY_TAGS)
 
 
 def _video_stream(container: InputContainer, path: Path) -> av.VideoStream:
     stream = container.streams.best("video")
-    if not isinstance(stream, av.VideoStream) or stream.codec_context is None or not stream.width * stream.height:
+    decoder = stream.codec_context if isinstance(stream, av.VideoStream) else None
+    if not isinstance(stream, av.VideoStream) or decoder is None or not decoder.width * decoder.height:
         check_memory(0, str(path))
         raise InputError(f"{path} is not a video that can be read: it has no pictures, or is truncated or damaged")
-    check_size(stream.width, stream.height, str(path))
+    check_size(decoder.width, decoder.height, str(path))
     return stream
 
 
@@ -166,7 +170,7 @@ def _last_frame_decodes(stream: av.VideoStream, packets: list[av.Packet], log: L
 
 
 def _shown_frames(container: InputContainer, stream: av.VideoStream, path: Path) -> Iterator[tuple[np.ndarray, float]]:
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     packets = dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
     aspect, converter = float(stream.sample_aspect_ratio or 1), VideoReformatter()
     matrix, clock = None, _Clock(_frame_rate(stream))

@@ -40,6 +40,13 @@ def test_a_whole_video_gives_every_frame_and_its_time(tmp_path, name, muxer):
     assert max(map(distance, frames, MOVING)) < 10
 
 
+def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path):
+    path = videos.write(tmp_path / "v.mkv", MOVING, prepare=lambda stream: stream.metadata.update(title="Zurich"))
+    assert b"Zurich" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Zurich", "Zürich".encode("latin-1")))
+    assert len(list(read_video(path))) == len(MOVING)
+
+
 @containers
 @pytest.mark.parametrize("kept", [0.35, 0.6, 0.85])
 def test_a_truncated_video_gives_no_frame(tmp_path, name, muxer, kept):
