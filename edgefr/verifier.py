@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -21,34 +20,32 @@ from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.encryption import KeyLike, find_key
-from edgefr.core.errors import CameraError, InputError, NoFaceError, PoorPictureError
-from edgefr.core.files import PathLike, read_file
-from edgefr.core.reference import FILE_STARTS, Reference
+from edgefr.core.errors import CameraError, DeviceError, InputError, ModelError, NoFaceError, PoorPictureError
+from edgefr.core.files import PathLike
+from edgefr.core.reference import Reference
 from edgefr.core.results import Analysis, Comparison, PadResult
 from edgefr.core.settings import DEFAULT_LANE, MAX_DEADLINE, Settings, as_settings
 from edgefr.decide.decision import Decision
 from edgefr.decide.lane import Lane
+from edgefr.decide.options import TransactionOptions
 from edgefr.decide.recorder import DecisionRecorder, log_explanation
-from edgefr.decide.transaction import Step, Transaction, TransactionOptions
+from edgefr.decide.transaction import Step, Transaction
 from edgefr.engine.attack_check import analyze_for_attack, check_attack, load_slow_pad
-from edgefr.engine.photo_files import aligned_face
 from edgefr.engine.pipeline import Pipeline
-from edgefr.engine.quality import PAD_OBSTACLES, REFERENCE_CAUSES, reference_problems
+from edgefr.engine.quality import PAD_OBSTACLES
 from edgefr.engine.scheduler import Priority, Scheduler
 from edgefr.engine.scores import similarity
-from edgefr.engine.self_check import check_against_cpu, sample_frame
+from edgefr.engine.self_check import check_against_cpu, sample_frame, try_failed_models
+from edgefr.enrolment import Enroller, FaceLike
 from edgefr.explain.influence import Explanation
-from edgefr.explain.masking import Subject, explain_attack, explain_match, masked_embeddings
+from edgefr.explain.masking import check_explainable, explain_attack, explain_match
 from edgefr.explain.queue import ExplanationQueue, QueuedExplanation
 from edgefr.explain.regions import find_regions
-from edgefr.gallery.enrollers import remember_enroller
 from edgefr.gallery.gallery import Gallery
 from edgefr.media import images
-from edgefr.media.frames import FrameLike, as_camera_frame, as_photo
+from edgefr.media.frames import FrameLike, as_camera_frame
 from edgefr.media.sources import Source, is_still, read_frames
 from edgefr.models.pack import load_pack
-
-FaceLike = Reference | FrameLike  # a path or bytes may hold a photo or a saved reference
 
 
 @contextmanager
@@ -110,25 +107,40 @@ class Verifier:
         self._backend: Backend = open_backend(device, backend, threads, precision) if named else backend  # type: ignore[arg-type,assignment]
         self._scheduler = Scheduler(self.pack, self._backend, self.settings)
         self.backend = self._scheduler.origin["backend"]
-        with self._scheduler.lend(Priority.FRAME) as pipeline:
-            pipeline.load_frame_networks()
-            if not self._backend.device.runs_at_once:
-                check_against_cpu(pipeline, threads, slow_pad=False)
+        self._enroller = Enroller(self._scheduler, self.key)
         self._threads, self._slow_pad_loaded = threads, not self.pack.slow_pad
+        self._pipeline: Pipeline | None = None
+        self._scheduler.run_here(partial(self._load, slow_pad=False))
         self.log = None if log is None else AuditLog(log, evidence_days, retention_days=retention_days, key=self.key)
         self._explanations = ExplanationQueue(self._scheduler)
         if self.log is not None:
             self.on_explanation(partial(log_explanation, self.log))
 
-    @cached_property
+    @property
     def pipeline(self) -> Pipeline:
         """A pipeline outside the scheduler, for a tool that runs the networks itself on one thread."""
-        return Pipeline(self.pack, self._backend.on_new_stream(), self.settings)
+        self._scheduler.check_usable()
+        self._pipeline = self._pipeline or self._scheduler.new_pipeline()
+        return self._pipeline
 
     @property
     def healthy(self) -> bool:
-        """False from a fault of the backend until its next success."""
-        return self._scheduler.healthy
+        """Whether it has no `faults`."""
+        return not self.faults
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """What is wrong: a backend that hangs, and each model's fault, until that same model works again."""
+        health = self._scheduler.health
+        causes = ["this verifier is closed" if self._scheduler.closed else health.hang(), *health.faults().values()]
+        return tuple(dict.fromkeys(filter(None, causes)))
+
+    def check_health(self) -> bool:
+        """Tries the models that have a fault on a sample picture, and returns `healthy`."""
+        if not self.healthy:
+            with suppress(DeviceError, ModelError):
+                self._scheduler.run(Priority.FRAME, partial(try_failed_models, health=self._scheduler.health))
+        return self.healthy
 
     def lane(self, name: str | None = None) -> Lane:
         """The lane of the settings' `[lanes.NAME]`. With no name, the one that has their top level."""
@@ -144,28 +156,32 @@ class Verifier:
 
     def plan_frames(self, sizes: Iterable[tuple[int, int]], lane: str | None = None) -> None:
         """The quick part of `warm_up` that each lane needs for itself: the plans for upright frames of these sizes."""
-        with self._scheduler.lend(Priority.FRAME) as pipeline:
-            for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
-                pipeline.analyze(np.full((height, width, 3), 128, np.uint8), settings=self.lane(lane).settings)
+        settings = self.lane(lane).settings
+        for width, height in sizes:  # each shape has its own plan, which a GPU makes even with no face
+            grey = np.full((height, width, 3), 128, np.uint8)
+            self._scheduler.run(Priority.FRAME, partial(Pipeline.analyze, picture=grey, settings=settings))
 
     def warm_up(self, sizes: Iterable[tuple[int, int]] = ()) -> None:
         """Does the loading and planning that a first traveller would wait for, for upright frames of these sizes."""
         self._load_slow_pad()
         self.plan_frames(sizes)
-        with self._scheduler.lend(Priority.FRAME) as pipeline:
-            frame = pipeline.analyze(sample_frame())
-            if frame.crop is None:
-                return
-            check_attack(pipeline, [frame])
-        with self._scheduler.lend(Priority.REQUEST) as pipeline:
-            pipeline.embed([crop := pipeline.align(sample_frame(), "the sample picture")])
-        self._scheduler.submit(partial(explain_attack, reference=None, frame=frame, bands=Bands())).result()
-        self._scheduler.submit(partial(explain_match, reference=crop, probe=crop, bands=Bands())).result()
+        run, sample = self._scheduler.run, sample_frame()
+        frame = run(Priority.FRAME, partial(Pipeline.analyze, picture=sample))
+        if frame.crop is None:
+            return
+        run(Priority.FRAME, partial(check_attack, frames=[frame]))
+        run(Priority.REQUEST, lambda pipeline: pipeline.embed([pipeline.align(sample, "the sample picture")]))
+        run(Priority.BACKGROUND, partial(explain_attack, reference=None, frame=frame, bands=Bands()))
+        run(Priority.BACKGROUND, partial(explain_match, reference=frame.crop, probe=frame.crop, bands=Bands()))
 
     def close(self) -> None:
-        """Finishes the queued explanations, ends every thread and closes the log. Python's exit does the same."""
+        """Finishes the queued explanations, ends every thread and closes the log. Python's exit does the same.
+
+        It is final: later work raises `DeviceError`.
+        """
+        self._explanations.close()
+        self._pipeline = None
         self._scheduler.close()
-        self.__dict__.pop("pipeline", None)
         if self.log is not None:
             self.log.close()
 
@@ -186,35 +202,24 @@ class Verifier:
     ) -> Reference:
         """Refuses a face so poor that it could match a stranger's, with a `PoorPictureError` that names the cause.
 
+        It also refuses a photo that shows a second, different person, as of someone who holds up another's card.
         With `prepare`, the reference holds its own half of an explanation with the default bands, also when saved.
         Without `keep_image`, it holds that and no picture, so it explains only those bands.
         A `lane` has its own limits.
         """
-        subject, face_width = self._subject(photo, aligned)
-        if isinstance(subject, Reference):
-            reference = subject
-        else:
-            with self._scheduler.lend(Priority.REQUEST) as pipeline:
-                embedding = pipeline.embed([subject])[0, 0]
-            reference = Reference(self.pack.embedder.manifest.sha256, len(subject), embedding, subject)
-        limits = self.lane(lane).settings.quality
-        if problems := reference_problems(reference.crop, reference.embedding, self.pack, face_width, limits):
-            causes = " and ".join(REFERENCE_CAUSES[name] for name in problems)
-            raise PoorPictureError(f"the face in {images.name_of(photo)} is {causes}: use a better photo", problems)
-        if keep_image and not prepare:
-            return remember_enroller(reference, self)
-        with self._scheduler.lend(Priority.REQUEST) as pipeline:
-            masked = {Bands(): masked_embeddings(pipeline, [reference], Bands())[0]}
+        own = self.lane(lane)
+        reference = self._enroller.reference(photo, aligned, own.pack, own.settings.quality, alone=True)
         if keep_image:
-            return remember_enroller(replace(reference, masked={**reference.masked, **masked}), self)
-        return remember_enroller(replace(reference, crop=None, masked=masked), self)
+            return reference.prepared() if prepare else reference
+        check_explainable(reference, Bands())
+        return replace(reference, crop=None, masked={Bands(): reference.prepared().masked[Bands()]})
 
     def compare(self, first: FaceLike, second: FaceLike, *, aligned: bool = False) -> Comparison:
-        """Compares photos. No PAD runs, so a match is no proof that anyone is present."""
+        """Compares the main faces of two photos. No PAD runs, so a match is no proof that anyone is present."""
 
         def enrolled(role: str, face: FaceLike) -> Reference:
             with _named(role, face):
-                return self.enroll(face, aligned=aligned)
+                return self._enroller.reference(face, aligned, self.pack, self.settings.quality, alone=False)
 
         # Decoding takes only one core. Arrays stay on this thread, whose CUDA stream may still be writing them.
         beside = self._backend.device.requests_at_once > 1 and isinstance(second, str | os.PathLike | bytes)
@@ -252,24 +257,20 @@ class Verifier:
         """
         bands = Bands(band, norm)
         with _named("reference", reference):
-            enrolled, _ = self._subject(reference, aligned)
+            enrolled = self._enroller.subject(reference, aligned)
         with _named("probe", probe):
-            presented, _ = self._subject(probe, aligned)
+            presented = self._enroller.subject(probe, aligned)
 
         def explained(pipeline: Pipeline) -> Explanation:
             result = explain_match(pipeline, enrolled, presented, bands)
             return replace(result, regions=find_regions(pipeline, result, where)) if where else result
 
-        if background:
-            return self._scheduler.submit(explained).result()
-        with self._scheduler.lend(Priority.REQUEST) as pipeline:
-            return explained(pipeline)
+        return self._scheduler.run(Priority.BACKGROUND if background else Priority.REQUEST, explained)
 
     def analyze(self, frame: FrameLike) -> Analysis:
         """One camera frame through the stages that every frame gets. For the whole attack check, use `pad`."""
         upright = as_camera_frame(frame, self.settings.camera)
-        with self._scheduler.lend(Priority.FRAME) as pipeline:
-            return pipeline.analyze(upright)
+        return self._scheduler.run_here(partial(Pipeline.analyze, picture=upright))
 
     def pad(self, source: Source, *, seconds: float = 10) -> PadResult:
         """The mean attack score of the frames with a face. A live source stops after `seconds`.
@@ -284,8 +285,8 @@ class Verifier:
         with closing(read_frames(source, self.settings.camera)) as frames:
             for frame, timestamp in frames:
                 count += 1
-                with self._scheduler.lend(Priority.FRAME) as pipeline:
-                    analysis = analyze_for_attack(pipeline, frame, search=still)
+                job = partial(analyze_for_attack, picture=frame.ready(), search=still)
+                analysis = self._scheduler.run(Priority.FRAME, job)
                 if analysis.quality is not None and analysis.attack_score is not None:
                     if found := PAD_OBSTACLES.keys() & analysis.quality.problems:
                         obstacles |= found
@@ -355,7 +356,7 @@ class Verifier:
         with transaction, closing(read_frames(source, transaction.lane.settings.camera)) as frames:
             try:
                 for frame, timestamp in frames:
-                    step = transaction.push(frame, timestamp)
+                    step = transaction.push(frame, timestamp, recorded=timestamp is not None)
                     if on_step is not None:
                         on_step(step)
                     if step.decision is not None:
@@ -394,38 +395,15 @@ class Verifier:
 
     def _load_slow_pad(self) -> None:
         """It is large, and comparing photos does without it, so it waits for the first work that checks for attacks."""
-        if self._slow_pad_loaded:
-            return
-        with self._scheduler.lend(Priority.FRAME) as pipeline:
-            load_slow_pad(pipeline)
-            if not self._backend.device.runs_at_once:
-                check_against_cpu(pipeline, self._threads, slow_pad=True)
-        self._slow_pad_loaded = True
+        self._scheduler.check_usable()
+        if not self._slow_pad_loaded:
+            self._scheduler.run(Priority.FRAME, partial(self._load, slow_pad=True))
+            self._slow_pad_loaded = True
 
-    def _subject(self, face: FaceLike, aligned: bool) -> tuple[Subject, float]:
-        """A reference or an aligned crop, and the face's width in its photo: infinite where there is no photo."""
-        name = images.name_of(face)
-        if isinstance(face, str | os.PathLike):
-            face = read_file(face, images.MAX_BYTES)
-        if isinstance(face, bytes | bytearray | memoryview):
-            data = bytes(face)
-            saved = data.startswith(FILE_STARTS)
-            if not saved and not aligned:
-                with self._scheduler.lend(Priority.REQUEST) as pipeline:
-                    return aligned_face(pipeline, data, name)
-            face = Reference.from_bytes(data, name, self.key) if saved else images.decode_image(data, name)
-        embedder, title = self.pack.embedder, "the reference" if name == images.name_of(b"") else name
-        size = embedder.crop.size
-        if isinstance(face, Reference):
-            wanted = (embedder.manifest.sha256, size, (embedder.manifest.output.width,))
-            if (face.embedder, face.size, face.embedding.shape) != wanted:
-                raise InputError(f"{title} was made for another embedder than {embedder.manifest.name}: enroll again")
-            return face, math.inf
-        photo = as_photo(face)
-        if aligned and (photo.width, photo.height) != (size, size):
-            raise InputError(f"expected an aligned crop of {size}×{size}, but {name} is {photo.width}×{photo.height}")
-        with self._scheduler.lend(Priority.REQUEST) as pipeline:
-            if aligned:
-                return pipeline.reduce(photo, size), math.inf
-            found, crop = pipeline.main_face(photo, name)
-        return crop, found.box[2]
+    def _load(self, pipeline: Pipeline, slow_pad: bool) -> None:
+        if slow_pad:
+            load_slow_pad(pipeline)
+        else:
+            pipeline.load_frame_networks()
+        if not self._backend.device.runs_at_once:
+            check_against_cpu(pipeline, self._threads, slow_pad)

@@ -12,6 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+import edgefr
+
+_BACKGROUNDS = {False: (120, 120, 120), True: (70, 110, 190), "subtle": (190, 190, 190)}
 FACE = 64  # the width of a box, in detector pixels
 BOUNDS = [[1e-3, 0.6], [1e-4, 0.7], [1e-5, 0.8]]  # made up: searches accept among up to 100 entries
 LANDMARKS = np.array([38.3, 51.7, 73.5, 51.5, 56.0, 71.7, 41.5, 92.4, 70.7, 92.2]) - np.tile([56, 64], 5)
@@ -83,8 +86,8 @@ def embed(crops):
     return np.array([session.run(None, {"x": item[None]})[0][0] for item in inputs], np.float64)
 
 
-def pad():
-    weights = {"w": np.array([-1.0, 0, 1]).reshape(1, 3, 1, 1), "b": [0.05], "gain": [[-40.0]], "lift": [7.0]}
+def pad(colour=(-1.0, 0, 1), level=0.05):
+    weights = {"w": np.array(colour).reshape(1, 3, 1, 1), "b": [level], "gain": [[-40.0]], "lift": [7.0]}
     nodes = [
         node("Conv", "x w b", "c"),
         node("Relu", "c", "r"),
@@ -133,9 +136,28 @@ def write_pack(folder):
     return folder
 
 
+def write_slow_pad(folder):
+    """A PAD model that names a backbone. It calls a bright background an attack, as well as a red one."""
+    backbone = {
+        "file": "large.bin",
+        "sha256": hashlib.sha256(b"large").hexdigest(),
+        "source": "tests",
+        "licence": "MIT",
+    }
+    crop = {"rule": "context", "size": 80, "scale": 2.7}
+    write_model(folder, "pad", pad(colour=(0, 0, 1.0), level=0.0), width=1, crop=crop, backbone=backbone)
+    (folder / "large.bin").write_bytes(b"large")
+    return folder
+
+
+def with_slow_pad(pack, slow, **options):
+    settings = edgefr.Settings(decision={"attack_threshold": 0.4})
+    return edgefr.Verifier(pack=pack, pad=[slow, pack / "pad"], settings=settings, **options)
+
+
 def frame(person=1, attack=False, seed=0, centres=((320, 240),)):
-    """640×480, with sensor noise from `seed`."""
-    picture = np.full((480, 640, 3), (70, 110, 190) if attack else (120, 120, 120), np.float32)
+    """640×480, with sensor noise from `seed`. Only the slow PAD model sees through the attack "subtle"."""
+    picture = np.full((480, 640, 3), _BACKGROUNDS[attack], np.float32)
     tint = cv2.resize(np.random.default_rng(person).uniform(-45, 45, (5, 5)), (160, 160), interpolation=cv2.INTER_CUBIC)
     for x, y in centres:
         picture[y - 80 : y + 80, x - 80 : x + 80] = 120 + tint[..., None] * [1, 0, -1]

@@ -1,22 +1,56 @@
-"""Copies a log while gates go on writing to it."""
+"""Copies a log while gates go on writing to it. A backup that is killed leaves nothing that an erasure would miss."""
 
 from __future__ import annotations
 
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from edgefr.audit.hash_chain import FILE
 from edgefr.audit.log import AuditLog
-from edgefr.core.errors import InputError
-from edgefr.core.files import replacing
+from edgefr.core.errors import InputError, LogError
+from edgefr.core.files import copy_whole
 
 
 def back_up(log: AuditLog, folder: Path, evidence: bool = False) -> None:
     """Makes `folder` a log of its own, with every record so far, and with `evidence` the unexpired pictures too."""
     if (folder / FILE).exists():
         raise InputError(f"{folder} holds a log already, which the backup would overwrite: choose another folder")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    # The database appears last, so a backup that was cut short is never taken for a whole one.
-    with replacing(folder / FILE, private=True) as draft:
-        log.chain.copy_to(draft)
-        if evidence:
-            log.evidence.copy_to(folder)
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with _nameless_database(folder) as (database, file):
+            log.chain.copy_to(database)
+            copy_whole(file, folder / FILE)
+        if evidence:  # after the database, so that no picture is ever there without its record
+            _copy_pictures(log, folder)
+    except (sqlite3.Error, OSError) as error:
+        raise LogError(f"cannot copy the log into {folder}: {error}") from error
+
+
+@contextmanager
+def _nameless_database(folder: Path) -> Iterator[tuple[sqlite3.Connection, BinaryIO]]:
+    """Yields an empty database that goes when the process does, and its file."""
+    handle, name = tempfile.mkstemp(prefix=".", dir=folder)
+    try:
+        with os.fdopen(handle, "rb") as file, closing(sqlite3.connect(name, isolation_level=None)) as database:
+            database.execute("PRAGMA journal_mode = OFF")
+            with suppress(PermissionError):  # Windows keeps the name of an open file
+                Path(name).unlink()
+            yield database, file
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _copy_pictures(log: AuditLog, folder: Path) -> None:
+    pictures = log.evidence.files()
+    with closing(AuditLog(folder, create=False)) as copy:
+        recorded = copy.recorded_pictures(list(pictures))
+    for path in (path for decision in recorded for path in pictures[decision]):
+        target = folder / path.parent.name / path.name
+        target.parent.mkdir(0o700, exist_ok=True)
+        with suppress(FileNotFoundError, FileExistsError), path.open("rb") as file:  # it may just have expired
+            copy_whole(file, target)

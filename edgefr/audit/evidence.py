@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgefr.core.encryption import Key, decrypt, encrypt
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import write_file
-from edgefr.media.images import encode_image
 
 MAX_DAYS = 365
 _DRAFT_SECONDS = 60  # a file that is still a draft after this was left by a kill
@@ -28,13 +25,12 @@ class EvidenceFolder:
     def _path(self, decision: str, expires: int, name: str) -> Path:
         return self._folder / f"{expires}-{decision}-{name}.jpg"
 
-    def keep(self, decision: str, pictures: Mapping[str, np.ndarray], days: float) -> dict[str, Any]:
-        """Returns what the decision's record says of them."""
+    def keep(self, decision: str, pictures: Mapping[str, bytes], days: float) -> dict[str, Any]:
+        """Stores JPEG files, and returns what the decision's record says of them."""
         expires, hashes = round(time.time() + days * 86400), {}
         try:
             self._folder.mkdir(0o700, exist_ok=True)
-            for name, picture in pictures.items():
-                data = encode_image(picture, "JPEG")
+            for name, data in pictures.items():
                 write_file(self._path(decision, expires, name), encrypt(data, self._key), private=True)
                 hashes[name] = hashlib.sha256(data).hexdigest()
         except (OSError, InputError) as error:
@@ -54,27 +50,30 @@ class EvidenceFolder:
                     return data
         return None
 
-    def copy_to(self, log_folder: Path) -> None:
-        """Copies the pictures into another log's folder, where they expire at the same time."""
-        target = log_folder / self._folder.name
-        for path in self._folder.glob("[0-9]*.jpg"):
-            target.mkdir(0o700, exist_ok=True)
-            with suppress(FileNotFoundError):  # it has just expired
-                write_file(target / path.name, path.read_bytes(), private=True)
-
-    def erase(self, decisions: Collection[str]) -> None:
-        """Deletes these decisions' pictures now."""
-        try:
-            for path in self._folder.glob("[0-9]*-*-*"):
-                if path.name.split("-")[1] in decisions:
-                    path.unlink(missing_ok=True)
-        except OSError as error:
-            raise LogError(f"cannot erase evidence: {error}") from error
+    def files(self) -> dict[str, list[Path]]:
+        """Lists the pictures by their decision."""
+        found: dict[str, list[Path]] = {}
+        for path in self._folder.glob("[0-9]*-*-*.jpg"):
+            found.setdefault(path.name.split("-")[1], []).append(path)
+        return found
 
     def expire(self) -> None:
-        now = time.time()
+        now, due = time.time(), []
         for path in self._folder.glob("*.jpg"):
-            with suppress(OSError, ValueError):  # another process was quicker, or the file is not ours
+            with suppress(FileNotFoundError, ValueError):  # another process was quicker, or the file is not ours
                 draft = path.name.startswith(".")
                 if (path.stat().st_mtime + _DRAFT_SECONDS if draft else int(path.name.partition("-")[0])) <= now:
-                    path.unlink()
+                    due.append(path)
+        delete(due)
+
+
+def delete(pictures: Iterable[Path]) -> None:
+    """Tries every file, and then reports one that could not be deleted."""
+    fault = None
+    for path in pictures:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            fault = error
+    if fault is not None:
+        raise LogError(f"cannot erase evidence: {fault}") from fault

@@ -21,6 +21,11 @@ _PAGE = 1000  # records in one read, so that a long one holds up no writer
 _LEAST_FREE_BYTES = 2**18  # on a disk that can take a decision
 # SQLite overwrites a row in place if its size stays. A shorter one would move its neighbours, and leave copies of them.
 _BLANK = "UPDATE records SET {0} = printf('%*s', length({0}), '') WHERE {0} IS NOT NULL"
+_BLANK_DECISION = f"{_BLANK.format('private')} AND decision = ?"
+_OUTLIVED_ERASURE = (
+    "kind = 'erasure' AND EXISTS (SELECT 1 FROM records earlier WHERE earlier.decision = records.decision"
+    " AND earlier.number < records.number AND substr(earlier.private, 1, 1) = '{')"
+)
 _COLUMNS = "number, time, kind, decision, body, hash, nullif(trim(private), ''), nullif(trim(former_hash), '')"
 
 
@@ -87,21 +92,23 @@ class HashChain:
         with self._connection("write") as db:
             _prepare_to_write(db)
             with db:
-                db.execute("BEGIN IMMEDIATE")
+                db.execute("BEGIN EXCLUSIVE")  # any wait for a reader comes now, and not at the commit
                 self._check_same_log(db)
                 yield db
                 last = _select(db, "ORDER BY number DESC LIMIT 1")
             self._check_same_log(db)  # SQLite writes on into a file that was deleted meanwhile
             self._last_appended = last[0] if last else None
 
-    def append(
-        self, kind: str, decision: str, body: dict[str, Any], check: Callable[[list[Record]], None] | None = None
-    ) -> Record:
-        """`check` sees the decision's records so far, while nobody else can add one, and may raise."""
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps every other thread and process of edgefr out of the log, over several reads and writes."""
+        with self._reporting("write"), folder_lock(self.path.parent):
+            yield
+
+    def append(self, kind: str, decision: str, body: dict[str, Any] | Callable[[], dict[str, Any]]) -> Record:
+        """A `body` that is a function is called when all waiting is over, just before the write."""
         with self._writing() as db:
-            if check is not None:
-                check(_select(db, "WHERE decision = ? ORDER BY number", (decision,)))
-            return _insert(db, kind, decision, body)
+            return _insert(db, kind, decision, body() if callable(body) else body)
 
     def erase(self, decisions: Sequence[str], cause: str) -> None:
         """Overwrites the private parts of these decisions' records, and records that, unless it is done already."""
@@ -109,7 +116,7 @@ class HashChain:
             for decision in decisions:
                 records = _select(db, "WHERE decision = ?", (decision,))
                 if any(item.private for item in records) or all(item.kind != "erasure" for item in records):
-                    db.execute(f"{_BLANK.format('private')} AND decision = ?", (decision,))
+                    db.execute(_BLANK_DECISION, (decision,))
                     _insert(db, "erasure", decision, {"cause": cause})
 
     def forget_former_hashes(self) -> None:
@@ -157,12 +164,22 @@ class HashChain:
 
     def verify(self, known: str | None = None) -> tuple[int, str, str | None]:
         """How many records are sound, the last one's hash, and what is wrong. `known` is a hash noted earlier."""
-        return check_chain(self, self.last_number(), known)
+        count, head, problem = check_chain(self, self.last_number(), known)
+        return count, head, problem or self._find_unerased_text(count)
 
-    def copy_to(self, path: Path) -> None:
-        """Writes every record into the empty file `path`, in the log's own format.
+    def _find_unerased_text(self, count: int) -> str | None:
+        """Says so if one of the first `count` records is an erasure whose text is still there."""
+        for start in range(0, count, _PAGE):
+            if found := self.select(
+                f"WHERE number > ? AND number <= ? AND {_OUTLIVED_ERASURE}", (start, start + _PAGE)
+            ):
+                return f"the decision {found[0].decision} is recorded as erased, but its text is there: erase it again"
+        return None
 
-        It reads page by page, so no writer waits for long.
+    def copy_to(self, copy: sqlite3.Connection) -> None:
+        """Writes every record into an empty database, in the log's own format.
+
+        It reads page by page, so no writer waits for long. What is erased meanwhile is erased in the copy too.
         """
         with self._connection("read") as db:
             written, version = schema.last_number(db), schema.format_of(db)
@@ -170,18 +187,21 @@ class HashChain:
                 "SELECT sql FROM sqlite_master WHERE tbl_name = 'records' ORDER BY type DESC"
             ).fetchall()
             width = len(db.execute("PRAGMA table_info(records)").fetchall())
-        try:
-            with closing(sqlite3.connect(path, isolation_level=None)) as copy, copy:
-                copy.execute("PRAGMA secure_delete = ON")
-                copy.execute("BEGIN")
-                for statement in (*(sql for (sql,) in tables), f"PRAGMA user_version = {version}"):
-                    copy.execute(statement)
-                # With the count, the copy too shows whether records were removed from the end.
-                copy.execute("INSERT INTO sqlite_sequence VALUES ('records', ?)", (written,))
-                insert = f"INSERT INTO records VALUES ({', '.join('?' * width)})"
-                copy.executemany(insert, (record[:width] for record in self))
-        except sqlite3.Error as error:
-            raise LogError(f"cannot copy the log into {path.parent}: {error}") from error
+        copy.execute("PRAGMA secure_delete = ON")
+        copy.execute("BEGIN")
+        for statement in (*(sql for (sql,) in tables), f"PRAGMA user_version = {version}"):
+            copy.execute(statement)
+        # With the count, the copy too shows whether records were removed from the end.
+        copy.execute("INSERT INTO sqlite_sequence VALUES ('records', ?)", (written,))
+        insert = f"INSERT INTO records VALUES ({', '.join('?' * width)})"
+        for record in self:
+            if record.kind == "erasure" and version > 1:
+                copy.execute(_BLANK_DECISION, (record.decision,))
+            copy.execute(insert, record[:width])
+        copy.execute("COMMIT")
+        with self._connection("read") as db:
+            if schema.format_of(db) != version:
+                raise ValueError("it was migrated meanwhile: start the backup again")
 
     def close(self) -> None:
         with PROCESS_LOCK:  # which waits for a write in progress

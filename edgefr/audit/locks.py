@@ -16,6 +16,7 @@ from pathlib import Path
 
 WAIT_SECONDS = 5
 PROCESS_LOCK = threading.RLock()  # shared by every log of this process
+_held: set[Path] = set()  # the folders that the holder of `PROCESS_LOCK` has locked
 
 if sys.platform != "win32":
     import fcntl
@@ -28,8 +29,11 @@ if sys.platform != "win32":
 
 @contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
-    """Keeps other processes out of the log in `folder`, or raises `TimeoutError`."""
-    if sys.platform == "win32":  # there, SQLite's own locks belong to one handle
+    """Keeps other processes out of the log in `folder`, or raises `TimeoutError`. It may be nested.
+
+    The caller holds `PROCESS_LOCK`.
+    """
+    if folder in _held or sys.platform == "win32":  # on Windows, SQLite's own locks belong to one handle
         yield
         return
     handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + WAIT_SECONDS
@@ -42,6 +46,8 @@ def folder_lock(folder: Path) -> Iterator[None]:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"another process has held it for {WAIT_SECONDS} seconds") from None
                 time.sleep(0.001)
+        _held.add(folder)
         yield
     finally:
+        _held.discard(folder)
         os.close(handle)

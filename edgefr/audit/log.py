@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -11,24 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder
+from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder, delete
 from edgefr.audit.hash_chain import HashChain, time_text
 from edgefr.audit.locks import PROCESS_LOCK
 from edgefr.audit.records import Record
 from edgefr.audit.reviews import check_supersedes, checked_review
 from edgefr.audit.schema import UNERASED
 from edgefr.audit.search import Search
+from edgefr.core.chores import Chores, Housekeeping
 from edgefr.core.encryption import KeyLike, find_key
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import PathLike
 from edgefr.core.settings import DEFAULT_LANE
+from edgefr.media.images import encode_image
 
 LogEntry = dict[str, Any]  # a decision's record, with its latest explanation, all its overrides and any erasure
 
 MAX_RETENTION_DAYS = 36_500
 _EVERY_DECISION = Search()
 _EXPIRY_SECONDS = 60  # between two looks for what has expired, at most
-_ERASED_AT_ONCE = 200
+_ERASED_AT_ONCE = 100
+_PAUSE_SECONDS = 0.005  # between two batches of erasures, in which a decision that waits gets the log
 _LOST_AFTER = timedelta(minutes=10)  # an explanation that is still queued then was lost to a kill
 
 
@@ -53,35 +56,75 @@ class AuditLog:
         self.chain = HashChain(Path(folder).expanduser(), create)
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence", find_key(key))
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
-        self._expiry_due = 0.0
-        self.maintain()
+        self._corrections: dict[str, LogEntry] = {}  # by decision: what has to take the place of its record
+        self._with_pictures: set[str] = set()  # decisions whose pictures are known to have their record
+        self._is_writer = create
+        period = min(_EXPIRY_SECONDS, 8640 * (retention_days or 1))  # a tenth of a short retention
+        self._chores, self._housekeeping = Chores(), Housekeeping(period)
+        self._housekeeping.run_now(self._keep_house)
+
+    def _keep_house(self, stop: threading.Event) -> None:
+        with self._chores.doing("deleting expired evidence"):
+            self.evidence.expire()
+        if self._is_writer:  # one who only inspects a log that has lost records must not lose their pictures too
+            with self._chores.doing("deleting evidence that has no record"):
+                self.delete_orphans()
+        if self.retention_days is not None:
+            with self._chores.doing("erasing decisions past their retention"):
+                self.erase_older_than(self.retention_days, stop)
 
     def maintain(self) -> None:
-        """Records any gap, if the log can be written again. Deletes expired evidence, and erases old decisions."""
-        with PROCESS_LOCK, suppress(LogError):
+        """Writes what could not be written earlier, and starts the housekeeping if that is due."""
+        self._housekeeping.start_if_due(self._keep_house)
+        self._write_backlog()
+
+    def _write_backlog(self) -> None:
+        if not (self.unlogged or self._corrections):
+            return
+        with self.chain.held():
+            for decision, body in list(self._corrections.items()):
+                self.chain.append("decision", decision, body)
+                del self._corrections[decision]
             if self.unlogged:
                 self.chain.append("gap", "", {"unlogged_errors": self.unlogged})
                 self.unlogged = 0
-        if time.monotonic() >= self._expiry_due:
-            days = self.retention_days
-            self._expiry_due = time.monotonic() + min(_EXPIRY_SECONDS, 8640 * (days or 1))  # a tenth of a short period
-            self.evidence.expire()
-            if days is not None:
-                with suppress(LogError):  # the next decision meets the same fault, and reports it
-                    self.erase_older_than(days)
 
-    def add_decision(self, decision: str, body: dict[str, Any], pictures: Mapping[str, np.ndarray]) -> None:
-        self.maintain()
+    def add_decision(
+        self,
+        decision: str,
+        body: LogEntry,
+        pictures: Mapping[str, np.ndarray],
+        correction: Callable[[], LogEntry | None] = lambda: None,
+    ) -> None:
+        """`correction` may give a body that takes the place of `body`. It is asked just before the write and after it.
+
+        No other user of the log gets in between the write and a correction.
+        """
         days = self.evidence_days
-        kept = self.evidence.keep(decision, pictures, days) if days and pictures else None
-        self.chain.append("decision", decision, body | {"evidence": kept})
+        encoded = {name: encode_image(picture, "JPEG") for name, picture in pictures.items()} if days else {}
+        with self.chain.held():
+            self._write_backlog()
+            try:
+                kept = self.evidence.keep(decision, encoded, days) if days and encoded else None
+                self.chain.append("decision", decision, lambda: (correction() or body) | {"evidence": kept})
+            except BaseException:
+                with suppress(LogError):  # the housekeeping tries again
+                    delete(self.evidence.files().get(decision, ()) if encoded else ())
+                raise
+            if (corrected := correction()) is not None:
+                self._corrections[decision] = corrected | {"evidence": kept}
+                self._write_backlog()
+        self._housekeeping.start_if_due(self._keep_house)
 
-    def add_fault(self, decision: str, body: dict[str, Any]) -> None:
+    def add_fault(self, decision: str, body: LogEntry) -> None:
         """The `error` that a failed write became. If that cannot be written either, a later record counts it."""
-        try:
-            self.chain.append("decision", decision, body | {"evidence": None})
-        except LogError:
-            with PROCESS_LOCK:
+        with PROCESS_LOCK:
+            if decision in self._corrections:  # its first record was written, and must not stand
+                self._corrections[decision] = body | {"evidence": None}
+                return
+            try:
+                self.chain.append("decision", decision, body | {"evidence": None})
+            except LogError:
                 self.unlogged += 1
 
     def add_explanation(self, decision: str, status: str, explanation: LogEntry | None, error: str | None) -> None:
@@ -97,34 +140,56 @@ class AuditLog:
         named_by: str = "caller",
     ) -> LogEntry:
         """Records a review. `named_by` says who vouches for the officer's name: the `caller`, or their `credential`."""
-
-        def check(records: list[Record]) -> None:
-            if not (entry := _entries_in(records).get(decision)):
-                raise _unknown(decision)
-            check_supersedes(entry["overrides"], supersedes)
-
         review = checked_review(outcome, officer, note) | {"supersedes": supersedes, "named_by": named_by}
-        self.chain.append("override", decision, review, check)
+        with self.chain.held():
+            self._write_backlog()
+            check_supersedes(self.known_entry(decision)["overrides"], supersedes)
+            self.chain.append("override", decision, review)
         return self.known_entry(decision)
 
     def erase(self, decision: str) -> LogEntry:
         """Erases a decision's label, notes and pictures for good. Doing it again changes nothing."""
-        self._erase([self.known_entry(decision)["id"]], "request")
+        self._erase([self.known_entry(decision)["id"]], "request", self.evidence.files())
         return self.known_entry(decision)
 
-    def erase_older_than(self, days: float) -> int:
-        """Erases each decision of that age, and returns how many there were."""
+    def erase_older_than(self, days: float, stop: threading.Event | None = None) -> int:
+        """Erases each decision of that age, or as many as it can before `stop` is set, and returns how many."""
         _check_age(days)
         self.chain.upgrade()
         count, oldest = 0, time_text(datetime.now(timezone.utc) - timedelta(days))
+        self.delete_orphans()
+        pictures, stop = self.evidence.files(), stop or threading.Event()
         while due := self.chain.select(f"WHERE {UNERASED} AND time < ? LIMIT {_ERASED_AT_ONCE}", (oldest,)):
-            self._erase(decisions := list(dict.fromkeys(record.decision for record in due)), "retention")
+            self._erase(decisions := list(dict.fromkeys(record.decision for record in due)), "retention", pictures)
             count += len(decisions)
+            if stop.wait(_PAUSE_SECONDS):
+                break
         return count
 
-    def _erase(self, decisions: Sequence[str], cause: str) -> None:
-        self.evidence.erase(decisions)  # first, so that no kill leaves a picture behind a recorded erasure
-        self.chain.erase(decisions, cause)
+    def _erase(self, decisions: Sequence[str], cause: str, pictures: Mapping[str, list[Path]]) -> None:
+        # The pictures go first, so that no kill leaves one behind a recorded erasure.
+        delete(path for decision in decisions for path in pictures.get(decision, ()))
+        with self.chain.held():
+            self._write_backlog()
+            self.chain.erase(decisions, cause)
+
+    def recorded_pictures(self, decisions: Sequence[str]) -> set[str]:
+        """Returns those of the decisions that have pictures, by their records."""
+        found: set[str] = set()
+        for start in range(0, len(decisions), _ERASED_AT_ONCE):
+            entries = self.entries_of(decisions[start : start + _ERASED_AT_ONCE])
+            found.update(decision for decision, entry in entries.items() if entry.get("evidence"))
+        return found
+
+    def delete_orphans(self) -> None:
+        """Deletes the pictures that no record names, as a kill leaves them. No erasure could find them.
+
+        A decision's pictures are written while the log is held, so whoever reads the log next sees their record too.
+        """
+        pictures = self.evidence.files()
+        self._with_pictures &= pictures.keys()
+        self._with_pictures |= self.recorded_pictures(list(pictures.keys() - self._with_pictures))
+        delete(path for decision in pictures.keys() - self._with_pictures for path in pictures[decision])
 
     def entry(self, decision: str) -> LogEntry | None:
         return self.entries_of([decision]).get(decision)
@@ -137,18 +202,26 @@ class AuditLog:
     def entries_of(self, decisions: Sequence[str]) -> dict[str, LogEntry]:
         """Returns the entries of these decisions by id, from one read of the log."""
         clauses = f"WHERE decision IN ({', '.join('?' * len(decisions))}) ORDER BY number"
-        return _entries_in(self.chain.select(clauses, decisions))
+        with PROCESS_LOCK:
+            entries = _entries_in(self.chain.select(clauses, decisions))
+            for decision in entries.keys() & self._corrections.keys():
+                body = self._corrections[decision]
+                entries[decision] |= body | {"final_outcome": body["outcome"]}
+        return entries
 
     def entries(self, search: Search = _EVERY_DECISION, before: int | None = None) -> Iterator[LogEntry]:
         """Newest first, from under the record number `before`."""
         for page in search.pages(self.chain, before):
             found = self.entries_of([record.decision for record in page])
             for record in page:
-                # A decision that was interrupted as it was written has a second record, which is the one that holds.
+                # A decision that was interrupted or withdrawn as it was written has a second record, which holds.
                 if (entry := found.get(record.decision)) and entry["number"] == record.number:
                     yield entry
 
     def close(self) -> None:
+        self._housekeeping.close()
+        with suppress(LogError):  # the callers have been told of that fault
+            self._write_backlog()
         self.chain.close()
 
 

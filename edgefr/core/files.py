@@ -5,12 +5,13 @@ from __future__ import annotations
 import csv
 import os
 import re
+import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from edgefr.core.errors import InputError
 
@@ -67,6 +68,26 @@ def _sync_folder(folder: Path) -> None:
 def write_file(path: PathLike, data: bytes, private: bool = False) -> None:
     with replacing(path, private) as draft:
         draft.write_bytes(data)
+
+
+def copy_whole(source: BinaryIO, path: Path) -> None:
+    """Copies into a new, private file. Where the file system allows, it has no name until it is whole.
+
+    So not even a kill leaves a part of it behind.
+    """
+    try:
+        handle = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    except (AttributeError, OSError):  # only Linux has such files, and not on every file system
+        with replacing(path, private=True) as draft, draft.open("wb") as file:
+            shutil.copyfileobj(source, file)
+        return
+    with os.fdopen(handle, "wb") as file:
+        shutil.copyfileobj(source, file)
+        file.flush()
+        os.fsync(handle)
+        # With a folder's handle, which an absolute path overrides, Python calls `linkat` and follows the link.
+        os.link(f"/proc/self/fd/{handle}", path, src_dir_fd=handle)
+    _sync_folder(path.parent)
 
 
 def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

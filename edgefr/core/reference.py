@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Protocol
 
 import msgspec
 import numpy as np
@@ -18,7 +18,6 @@ from edgefr.core.files import PathLike, read_file, write_file
 MAGIC = b"edgefr reference\n"
 FILE_STARTS = (MAGIC, encryption.MAGIC)  # of a saved reference, without a key and with one
 FORMAT = 1
-MAX_MASKED = 8  # sets of bands whose embeddings are kept
 _MAX_BYTES = 64 * 2**20
 _DIGEST_BYTES = 32
 
@@ -41,6 +40,14 @@ class _Stored(_Header):
     masked: list[_Masked]
 
 
+class Maker(Protocol):
+    """The models that enrolled a reference."""
+
+    def masked_embeddings(self, crop: np.ndarray, bands: Bands) -> np.ndarray: ...
+
+    def duplicate_threshold(self, gallery_size: int) -> float: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Reference:
     """Made by `Verifier.enroll`. With its crop, it is a face image."""
@@ -51,6 +58,20 @@ class Reference:
     crop: np.ndarray | None = field(repr=False)
     # What explanations need of it, if made ahead: for each set of bands, slot 0 unmasked and slot i + 1 without band i.
     masked: Mapping[Bands, np.ndarray] = field(default_factory=dict, repr=False)
+    _maker: Maker | None = field(default=None, repr=False)  # neither saved nor pickled
+
+    def prepared(self, band: float = 8, norm: str = "l2") -> Reference:
+        """Returns it with its own half of an explanation with these bands, which halves the work of each later one.
+
+        One that has no picture, or was loaded and not yet given to `Verifier.enroll`, comes back as it is.
+        """
+        bands = Bands(band, norm)
+        if bands in self.masked or self.crop is None or self._maker is None:
+            return self
+        return replace(self, masked={**self.masked, bands: self._maker.masked_embeddings(self.crop, bands)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_maker": None}
 
     def save(self, path: PathLike, key: encryption.KeyLike = None) -> None:
         """Writes a file that only its owner can read. It is encrypted if there is a key, here or in the environment."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from edgefr.core.bands import Bands
 from edgefr.core.reference import Reference
-from edgefr.core.results import Analysis
 from edgefr.decide.decision import Person
-from edgefr.decide.traveller import Traveller
+from edgefr.decide.records import FrameRecord, Run
+from edgefr.decide.rules import Criteria
 from edgefr.engine.pipeline import Pipeline
 from edgefr.explain import words
 from edgefr.explain.influence import Explanation, Presented
@@ -22,33 +22,33 @@ from edgefr.explain.regions import find_regions
 @dataclass(frozen=True)
 class Case:
     reference: Reference | None  # a search may have no candidate
-    frame: Analysis | None  # the one to explain
+    frame: FrameRecord | None  # the one to explain
     pictures: Mapping[str, np.ndarray]  # of reference, presented, other and scene, those that there are
     people: tuple[Person, ...]  # both, after a change of person
-    attacked: bool
-    threshold: float  # of the score to explain
+    attacked: bool  # whether the attack score is the one to explain
+    threshold: float  # of that score
 
     @classmethod
-    def of(cls, traveller: Traveller, reference: Reference | None) -> Case:
-        evidence, typical = traveller.evidence, traveller.evidence.typical()
-        frame = None if typical is None else traveller.frame(typical)
+    def of(cls, run: Run, criteria: Criteria, reasons: tuple[str, ...], reference: Reference | None) -> Case:
+        frame, attacked = _frame_to_explain(run, criteria, reasons)
         pictures = {"reference": reference.crop if reference else None}
         if frame is not None:
-            scene = traveller.suspect_scene if frame.scene is None and evidence.attacked else frame.scene
-            pictures |= {"presented": frame.analysis.crop, "scene": scene}
+            shown = [frame, *run.records] if attacked else [frame]
+            scenes = (record.picture.scene for record in shown if record.picture.scene is not None)
+            pictures |= {"presented": frame.picture.analysis.crop, "scene": next(scenes, None)}
         people: tuple[Person, ...] = ()
-        if (second := evidence.stranger) is not None and (match := evidence.match_score) is not None:
-            first = min(evidence.usable, key=lambda scores: abs(scores.match - match))
-            names = ("other", "presented") if typical is second else ("presented", "other")
-            pictures["other"] = traveller.frame(first if typical is second else second).analysis.crop
-            people = Person(match, len(evidence.usable), names[0]), Person(second.match, 1, names[1])
+        if (second := run.other_person) is not None and (match := run.match_score) is not None:
+            first = min(run.usable, key=lambda record: abs(record.match - match))
+            names = ("other", "presented") if frame is second else ("presented", "other")
+            pictures["other"] = (first if frame is second else second).picture.analysis.crop
+            people = Person(match, len(run.usable), names[0]), Person(second.match, 1, names[1])
         return cls(
             reference,
-            frame and frame.analysis,
+            frame,
             {name: picture for name, picture in pictures.items() if picture is not None},
             people,
-            evidence.attacked,
-            evidence.thresholds.attack if evidence.attacked else evidence.thresholds.match,
+            attacked,
+            criteria.attack_threshold if attacked else criteria.match_threshold,
         )
 
     @property
@@ -59,18 +59,43 @@ class Case:
         self, pipeline: Pipeline, bands: Bands, where: int, reasons: tuple[str, ...], unusable: Mapping[str, float]
     ) -> Explanation:
         """Explains the score that decided. `unusable` is the share of the frames that had each quality problem."""
-        assert self.frame is not None and self.frame.crop is not None
+        assert self.frame is not None
+        analysis = self.frame.picture.analysis
         if self.attacked:
-            found = explain_attack(pipeline, self.reference, self.frame, bands)
+            found = explain_attack(pipeline, self.reference, analysis, bands)
             found = replace(found, scene=self.pictures.get("scene", found.scene))
         else:
-            assert self.reference is not None
-            found = _explain_match(pipeline, self.reference, self.frame.crop, bands)
+            assert self.reference is not None and analysis.crop is not None
+            found = _explain_match(pipeline, self.reference, analysis.crop, bands)
             if where and found.reference is not None:
                 found = replace(found, regions=find_regions(pipeline, found, where))
         people = tuple(Presented(self.pictures[person.picture], person.match_score) for person in self.people)
-        found = replace(found, threshold=self.threshold, people=people)
+        # Scored again in a batch, a frame may round to the other side of the threshold. Its own score decided.
+        score = self.frame.attack if self.attacked else self.frame.match
+        found = replace(found, score=score, threshold=self.threshold, people=people)
         return replace(found, summary=words.summarise(found, reasons, unusable))
+
+
+def _frame_to_explain(run: Run, criteria: Criteria, reasons: tuple[str, ...]) -> tuple[FrameRecord | None, bool]:
+    """Returns a frame that agrees with the verdict, and whether its attack score is the one to explain.
+
+    Of the frames on the mean's side of the threshold, it is the one nearest the mean.
+    """
+    attack, match = run.attack_score, run.match_score
+    if attack is not None and criteria.is_attack(attack):
+        suspects = [record for record in run.scored if record.checked and criteria.is_attack(record.attack)]
+        return min(suspects or run.scored, key=lambda record: abs(record.attack - attack)), True
+    if match is None:
+        return None, False
+    if "too_few_passing_frames" in reasons:
+        failed = [record for record in run.usable if not criteria.passes(record)][-1]
+        return failed, failed.match >= criteria.match_threshold
+    # After a change of person, an officer needs to see whichever of the two is not the holder.
+    if run.other_person is not None and run.other_person.match < match:
+        return run.other_person, False
+    matches = match >= criteria.match_threshold
+    agreeing = [record for record in run.usable if (record.match >= criteria.match_threshold) == matches]
+    return min(agreeing or run.usable, key=lambda record: abs(record.match - match)), False
 
 
 def _explain_match(pipeline: Pipeline, reference: Reference, probe: np.ndarray, bands: Bands) -> Explanation:

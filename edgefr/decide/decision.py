@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edgefr.core.results import Outcome, Result, Timings
@@ -28,7 +28,7 @@ class Decision(Result):
     outcome: Outcome
     reasons: tuple[str, ...]  # such as suspected_attack or no_face; empty for an accept
     match_score: float | None  # a cosine: the mean over the frames used, or None with no such frame
-    attack_score: float | None  # from 0 (bona fide) to 1 (attack), over the same frames
+    attack_score: float | None  # from 0 (bona fide) to 1 (attack), the mean over those that had the whole check
     match_threshold: float
     attack_threshold: float
     frames_used: int
@@ -77,3 +77,16 @@ class Decision(Result):
     def flagged(self) -> bool:
         """Whether an officer should look: the outcome is `reject` or `refer`."""
         return self.outcome.flagged
+
+
+def overruled(decision: Decision, outcome: Outcome, reasons: tuple[str, ...], error: str | None = None) -> Decision:
+    """Returns the decision as a `retry` or an `error`, which names no subject. An error is not explained either."""
+    return replace(
+        decision,
+        outcome=outcome,
+        reasons=reasons,
+        error=error,
+        subject=None,
+        candidates=() if decision.accepted else decision.candidates,
+        queued=None if outcome is Outcome.ERROR else decision.queued,
+    )

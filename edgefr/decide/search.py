@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from edgefr.core.errors import GalleryError, InputError
 from edgefr.core.reference import Reference
 from edgefr.decide.decision import Decision
+from edgefr.decide.frame_list import match_of
 from edgefr.decide.lane import Lane
+from edgefr.decide.records import FrameRecord, Moment, Run
 from edgefr.decide.rules import Standing
-from edgefr.decide.traveller import Traveller
 from edgefr.gallery.gallery import Found, Gallery
 from edgefr.gallery.thresholds import search_thresholds
 
@@ -25,32 +27,43 @@ class Search:
         self._thresholds = cache(partial(search_thresholds, self._embedder, lane.pack.match, fpir=fpir))  # by size
         self.found = Found((), len(gallery))
         self.reference: Reference | None = None  # the best candidate's, once there is a verdict
-        self._ranked: int | None = None  # how many frames the evidence had at the last search
+        self._ranked: list[Moment] | None = None  # the frames of the last search
 
     def standing(self) -> Standing:
         """Returns what the rules need to know of the latest search."""
         candidates = self.found.candidates
         return Standing(*self._thresholds(self.found.size), runner_up=candidates[1].score if candidates[1:] else -1)
 
-    def rank(self, traveller: Traveller, final: bool) -> None:
-        """Searches if there is a new frame or none will come, and scores every frame against the best candidate.
+    def rank(self, run: Run, final: bool) -> None:
+        """Searches if the run has a new usable frame, or none will come.
 
         A mean of cosines is the product with the mean embedding, so one search ranks the entries by their match score.
         """
-        query, count = traveller.mean_embedding(), traveller.evidence.count
-        if query is None or (count == self._ranked and not final):
+        frames = [record.moment for record in run.usable]
+        if frames == self._ranked and not final:
             return
+        query = run.mean_embedding()
         try:
-            self.found, self._ranked = self.gallery.search(query, embedder=self._embedder), count
+            if query is None:
+                self.found = Found((), self.found.size)
+            else:
+                self.found = self.gallery.search(query, embedder=self._embedder, erase_expired=False)
         except InputError as error:  # it was empty, and has since been filled by another embedder
             raise GalleryError(str(error)) from error
-        traveller.compare_with(self.found.embedding, self.standing())
+        self._ranked = frames
+
+    def scored(self, records: Sequence[FrameRecord]) -> list[FrameRecord]:
+        """Returns the records with their scores against the best candidate."""
+        best = self.found.embedding
+        return [replace(record, match=match_of(record.picture.analysis, best)) for record in records]
 
     def fetch_reference(self) -> bool:
         """Reads the best candidate's reference. Returns False if that entry has gone since the search."""
         try:
-            best = self.found.candidates[:1]
-            self.reference = self.gallery.reference(best[0].subject, self.found.token) if best else None
+            self.reference = None
+            if self.found.candidates:
+                best = self.found.candidates[0].subject
+                self.reference = self.gallery.reference(best, self.found.token, erase_expired=False)
         except InputError:
             self._ranked = None
             return False

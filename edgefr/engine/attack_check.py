@@ -12,7 +12,7 @@ from edgefr.engine.pipeline import Picture, Pipeline
 from edgefr.engine.scores import attack_scores
 from edgefr.models.pack import Pack
 
-_BATCH = 6
+_BATCH = 3  # as many frames as a verdict usually rests on
 
 
 def has_more_to_check(pack: Pack) -> bool:
@@ -20,20 +20,15 @@ def has_more_to_check(pack: Pack) -> bool:
     return bool(pack.slow_pad) or any(model.manifest.input.either_order for model in pack.pad)
 
 
-def check_attack(pipeline: Pipeline, frames: Sequence[Analysis], chosen: int = 0) -> list[Analysis]:
-    """The same frames, each with its final attack score and with the crops that gave it.
-
-    The slow PAD models see only the frame `chosen`, and their scores count for all: the frames are a moment apart.
-    """
-    pack, slow_crops = pipeline.pack, frames[chosen].pad_crops[len(pipeline.pack.quick_pad) :]
-    slow = tuple(
-        float(attack_scores(model, pipeline.run_crops(model, [crop])[0, 0]))
-        for model, crop in zip(pack.slow_pad, slow_crops, strict=True)
-    )
-    return [
-        replace(frame, attack_score=pack.fused((*frame.pad_scores, *slow)), pad_scores=(*frame.pad_scores, *slow))
-        for frame in _in_the_more_suspect_order(pipeline, frames)
-    ]
+def check_attack(pipeline: Pipeline, frames: Sequence[Analysis]) -> list[Analysis]:
+    """The same frames, each with its whole attack score and with the crops that gave it. No frame shares a score."""
+    pack, checked = pipeline.pack, []
+    for frame in _in_the_more_suspect_order(pipeline, frames):
+        scores = list(frame.pad_scores)
+        for model, crop in zip(pack.slow_pad, frame.pad_crops[len(pack.quick_pad) :], strict=True):
+            scores.append(float(attack_scores(model, pipeline.run_crops(model, [crop])[0, 0])))
+        checked.append(replace(frame, attack_score=pack.fused(scores), pad_scores=tuple(scores)))
+    return checked
 
 
 def _in_the_more_suspect_order(pipeline: Pipeline, frames: Sequence[Analysis]) -> list[Analysis]:

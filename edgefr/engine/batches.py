@@ -12,6 +12,7 @@ import numpy as np
 from edgefr.backends.base import Backend, largest_batch
 from edgefr.core.bands import Bands
 from edgefr.core.recent import Recent
+from edgefr.engine.health import Health
 from edgefr.engine.scores import finite_copy
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Work
@@ -47,9 +48,9 @@ class _BatchNetwork:
 
 
 class BatchRunner:
-    def __init__(self, backend: Backend, give_way: Work | None = None) -> None:
+    def __init__(self, backend: Backend, health: Health, give_way: Work | None = None) -> None:
         """`give_way` is called before each step, and may wait. With it, steps are as short as the device allows."""
-        self._backend, self._give_way = backend, give_way
+        self._backend, self._health, self._give_way = backend, health, give_way
         self._networks: Recent[_BatchNetwork] = Recent(_KEPT_PIXELS)
         self._banks: Recent[FilterBank] = Recent(_KEPT_PIXELS)
 
@@ -89,7 +90,9 @@ class BatchRunner:
             if self._give_way:
                 self._give_way()
             plan, pixels = partial(_BatchNetwork, self._backend, model, len(images)), len(images) * model.crop.size**2
-            outputs.append(self._networks.get((model, len(images)), plan, pixels).run(images))
+            network = self._networks.get((model, len(images)), plan, pixels)
+            with self._health.timing(len(images)):
+                outputs.append(network.run(images))
         return np.concatenate(outputs)
 
 

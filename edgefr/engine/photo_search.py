@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from edgefr.backends.base import LARGEST_SIDE
+from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE
 from edgefr.core.errors import InputError, NoFaceError
 from edgefr.core.results import Face
 from edgefr.media.frames import Frame
@@ -17,6 +17,7 @@ from edgefr.models.manifest import Model
 from edgefr.ops.scene import View
 
 Detect = Callable[[View], Face | None]  # runs the detector on one view of the photo
+DetectAll = Callable[[View], list[Face]]
 
 PHOTO_SIMILAR_SIZE = 0.75  # higher than in a frame, so that a passport's ghost portrait is never the main one
 _TAPS = 6  # enough against a print's screen and a sensor's noise; the crop itself reads every pixel
@@ -26,6 +27,9 @@ _TURNS = range(45, 360, 45)  # a face is found within half such a step of uprigh
 _LEVEL = 3  # a measured roll under this is left as it is
 _NEAR_QUARTER = 20  # a roll this near a quarter turn is levelled from that turn
 _LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
+_SMALLEST_OTHER = 1 / 12  # of the main face's width. The portrait on a card beside its holder has about 1/8
+_PROFILE = 0.55  # the eyes' distance over that from the eyes to the mouth, which is about 0.9 from the front
+_FOUND_FROM = 13  # a face's width in the detector's input
 
 
 class _Sighting(NamedTuple):
@@ -104,21 +108,35 @@ def _likely_turns(detect: Detect, face: Face) -> list[int]:
     return [turn for turn in sorted(scores, key=scores.__getitem__)[-2:] if scores[turn] > upright]
 
 
+def _sure_score(detector: Model) -> float:
+    assert detector.manifest.threshold is not None
+    return 1 - _DOUBT * (1 - detector.manifest.threshold)
+
+
+def _better_turned(turned: list[_Sighting], as_given: Face | None, detector: Model) -> _Sighting | None:
+    """The surest of the `turned` sightings, if it is sure enough, and surer than the face as it came."""
+    best = max(turned, key=lambda sighting: sighting.face.score, default=None)
+    needed = max(_sure_score(detector) - 2 * _TURN_MARGIN, as_given.score + _TURN_MARGIN if as_given else 0)
+    return best if best is not None and best.face.score >= needed else None
+
+
+def _turned_sightings(detect: Detect, face: Face) -> list[_Sighting]:
+    looks = ((_look_closer(detect, face, turn), turn) for turn in _likely_turns(detect, face))
+    return [_levelled(detect, _Sighting(found, turn)) for found, turn in looks if found]
+
+
 def _search_at_any_roll(detect: Detect, width: int, height: int, detector: Model) -> Face | None:
     """A scan has no orientation tag. A detector finds a turned face too, but less surely and with wrong landmarks."""
-    assert detector.manifest.threshold is not None
-    sure = 1 - _DOUBT * (1 - detector.manifest.threshold)
     face = search_photo(detect, width, height)
     as_given = face and _levelled(detect, _Sighting(face, 0)).face
-    if as_given is not None and as_given.score >= sure:
+    if as_given is not None and as_given.score >= _sure_score(detector):
         return as_given
-    turned = [
-        _levelled(detect, _Sighting(found, turn))
-        for turn in (_likely_turns(detect, face) if face else _TURNS)
-        if (found := _look_closer(detect, face, turn) if face else search_photo(detect, width, height, turn))
-    ]
-    best = max(turned, key=lambda sighting: sighting.face.score, default=None)
-    if best is None or best.face.score < max(sure - 2 * _TURN_MARGIN, as_given.score + _TURN_MARGIN if as_given else 0):
+    if face is not None:
+        turned = _turned_sightings(detect, face)
+    else:
+        searches = ((search_photo(detect, width, height, turn), turn) for turn in _TURNS)
+        turned = [_levelled(detect, _Sighting(found, turn)) for found, turn in searches if found]
+    if (best := _better_turned(turned, as_given, detector)) is None:
         return as_given
     # From the very quarter turn, a sideways scan gives the upright scan's face exactly.
     quarter = 90 * round(best.turn / 90)
@@ -135,3 +153,43 @@ def find_main_face(detect: Detect, photo: Frame, name: str, detector: Model) -> 
     if face.rival >= PHOTO_SIMILAR_SIZE and not holds(face, (photo.width / 2, photo.height / 2)):
         raise InputError(f"{name} shows several faces of similar size, none at its centre: crop it to one")
     return face
+
+
+def find_other_faces(
+    detect: Detect, detect_all: DetectAll, photo: Frame, main: Face, narrowest: float, detector: Model
+) -> list[Face]:
+    """The faces beside `main` that are about `narrowest` pixels wide or wider, each placed as exactly as `main`.
+
+    Those in profile are left out: they are bystanders, since no document shows a profile.
+    """
+    narrowest = max(narrowest, _SMALLEST_OTHER * main.box[2])
+    longest = max(photo.width, photo.height)
+    sides = (FRAME_SIDE, 640, LARGEST_SIDE)
+    fine = next((side for side in sides if side * narrowest >= _FOUND_FROM * longest), LARGEST_SIDE)
+    turn = -90 * round(_Sighting(main, 0).roll / 90)
+    centre = (photo.width / 2, photo.height / 2)
+    found = [main]
+    # A fine view may miss a large face, which the search for the main one has then counted.
+    for side in sorted({fine, FRAME_SIDE} if main.count > 1 else {fine}):
+        for face in detect_all(_centred(centre, side, longest / side, PHOTO_SIMILAR_SIZE, turn)):
+            known = any(holds(face, other.centre) and holds(other, face.centre) for other in found)
+            if not known and face.box[2] >= 0.8 * narrowest:  # a closer look may find it wider
+                found.append(face)
+    placed = (_placed_exactly(detect, face, turn, detector) for face in found[1:])
+    return [face for face in placed if face is not None and not _is_in_profile(face)]
+
+
+def _is_in_profile(face: Face) -> bool:
+    left_eye, right_eye, _, left_corner, right_corner = (complex(*point) for point in face.landmarks)
+    eyes_to_mouth = (left_corner + right_corner - left_eye - right_eye) / 2
+    return abs(right_eye - left_eye) < _PROFILE * abs(eyes_to_mouth)
+
+
+def _placed_exactly(detect: Detect, face: Face, turn: float, detector: Model) -> Face | None:
+    """A card may be held at any angle. What a closer look finds at none is no face."""
+    closer = _look_closer(detect, face, turn)
+    as_given = closer and _levelled(detect, _Sighting(closer, turn)).face
+    if as_given is not None and as_given.score >= _sure_score(detector):
+        return as_given
+    best = _better_turned(_turned_sightings(detect, face), as_given, detector)
+    return as_given if best is None else best.face

@@ -16,7 +16,8 @@ from edgefr.core.results import Analysis, Face, Origin, stopwatch
 from edgefr.core.settings import Settings
 from edgefr.engine import quality
 from edgefr.engine.batches import BatchRunner, MakeVariants
-from edgefr.engine.photo_search import find_main_face, search_photo
+from edgefr.engine.health import Health
+from edgefr.engine.photo_search import find_main_face, find_other_faces, search_photo
 from edgefr.engine.plans import Plan, PlanRunner
 from edgefr.engine.scores import attack_scores, similarity, unit
 from edgefr.engine.stages import BalanceWhite, CropFace, FindFace, FrameBuffers, RunNetwork, Stage
@@ -39,18 +40,24 @@ class Pipeline:
     """It has its own buffers, and one thread uses it at a time. Stages are built when they are first needed."""
 
     def __init__(
-        self, pack: Pack, backend: Backend, settings: Settings | None = None, give_way: Work | None = None
+        self,
+        pack: Pack,
+        backend: Backend,
+        settings: Settings | None = None,
+        give_way: Work | None = None,
+        health: Health | None = None,
     ) -> None:
-        """`give_way` is called between the steps of a batch, and may wait."""
+        """`give_way` is called between the steps of a batch, and may wait. `health` is told how each model does."""
+        self._health = health or Health()
         self.pack, self.backend, self.settings = pack, backend, settings or Settings()
         self.origin = Origin(pack=pack.name, backend=describe(backend))
         self._device = backend.device
-        self._batches, self._reducer = BatchRunner(backend, give_way), Reducer(backend.device)
+        self._batches, self._reducer = BatchRunner(backend, self._health, give_way), Reducer(backend.device)
         self._detectors: dict[tuple[int, int], FindFace] = {}
         with self._on_device():
             self._buffers = FrameBuffers(self._device, (pack.embedder, *pack.pad))
             self._align = CropFace("embed", backend, pack.embedder, self._buffers)
-        self._plans = PlanRunner(backend, self._buffers)
+        self._plans = PlanRunner(backend, self._buffers, self._health)
 
     # A camera frame.
 
@@ -68,7 +75,8 @@ class Pipeline:
         """
         frame, timings, settings = as_photo(picture).ready(), self._plans.timings, settings or self.settings
         timings.clear()
-        with self._on_device():
+        face_models = (*[self.pack.embedder] * embed, *self.pack.quick_pad)
+        with self._on_device(self.pack.detector, *face_models):
             with stopwatch(timings, "frame"):
                 window = picture_window(frame)
                 set_picture(self._device, self._buffers.scene, frame, window)
@@ -76,11 +84,13 @@ class Pipeline:
                 face = self._run_on_view(frame_view(frame, window, settings, anchor), plan)
                 if face is None and search and (face := search_photo(self._run_on_view, frame.width, frame.height)):
                     self._run_on_face(face, plan)
+            self._health.note_success([self.pack.detector])
             if face is None:
                 return Analysis(**self.origin, timings=dict(timings))
             (crop,), logits = self._align.crops(), [output for pad in self._pads for output in pad.outputs()]
             embedding = unit(self._embed.outputs()[0]) if embed else None
             pad_scores = tuple(float(score) for score in map(attack_scores, self.pack.quick_pad, logits))
+            self._health.note_success(face_models)
             small_copy = partial(self._reducer.reduce, frame, _COLOUR_SIDE)
             return Analysis(
                 **self.origin,
@@ -97,7 +107,7 @@ class Pipeline:
     def locate(self, picture: Picture) -> Face | None:
         """The face that `analyze` finds with `search`, and nothing more."""
         frame = as_photo(picture).ready()
-        with self._on_device():
+        with self._on_device(self.pack.detector):
             set_picture(self._device, self._buffers.scene, frame)
             face = self._run_on_view(frame_view(frame, picture_window(frame), self.settings))
             return face or search_photo(self._run_on_view, frame.width, frame.height)
@@ -119,11 +129,19 @@ class Pipeline:
     def main_face(self, picture: Picture, name: str) -> tuple[Face, np.ndarray]:
         """A photo's main face, and its aligned crop. `name` is what an error calls the photo."""
         photo = as_photo(picture).ready()
-        with self._on_device():
+        with self._on_device(self.pack.detector):
             set_picture(self._device, self._buffers.scene, photo)
             face = find_main_face(self._run_on_view, photo, name, self.pack.detector)
-            self._run_on_face(face, Plan(side_by_side=(self._align,)))
-            return face, self._align.crops()[0]
+            self._health.note_success([self.pack.detector])
+            return face, self._aligned_crop(face)
+
+    def other_faces(self, photo: Frame, main: Face, narrowest: float) -> list[tuple[Face, np.ndarray]]:
+        """A photo's faces other than `main`, from about `narrowest` pixels wide, each with its aligned crop."""
+        detector = self.pack.detector
+        with self._on_device(detector):
+            set_picture(self._device, self._buffers.scene, photo.ready())
+            faces = find_other_faces(self._run_on_view, self._all_in_view, photo, main, narrowest, detector)
+            return [(face, self._aligned_crop(face)) for face in faces]
 
     def align(self, picture: Picture, name: str) -> np.ndarray:
         return self.main_face(picture, name)[1]
@@ -132,8 +150,10 @@ class Pipeline:
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
-        with self._on_device():
-            return self._batches.run_masked(model, np.asarray(crops), bands)
+        with self._on_device(model):
+            outputs = self._batches.run_masked(model, np.asarray(crops), bands)
+        self._health.note_success([model])
+        return outputs
 
     def run_in_batches_of(self, size: int, model: Model, crops: Sequence[np.ndarray]) -> np.ndarray:
         """(crops, width). A GPU needs a new plan for each size of batch, so there a short batch is filled up."""
@@ -143,11 +163,13 @@ class Pipeline:
         return np.concatenate(outputs)[: len(crops)]
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
-        return unit(self.run_crops(self.pack.embedder, crops, bands))
+        outputs = self.run_crops(self.pack.embedder, crops, bands)
+        with self._on_device(self.pack.embedder):  # an embedding of zeros is a fault too
+            return unit(outputs)
 
     def score_variants(self, pair: Sequence[np.ndarray], bands: Bands, make: MakeVariants) -> np.ndarray:
         """The match score of each pair that `make` puts together from the bands of `pair`."""
-        with self._on_device():
+        with self._on_device(self.pack.embedder):
             embeddings = unit(self._batches.run_variants(self.pack.embedder, np.asarray(pair), bands, make))
         return similarity(embeddings[:, 0], embeddings[:, 1])
 
@@ -162,6 +184,16 @@ class Pipeline:
         set_view(self._buffers.scene, view)
         self._plans.run(replace(plan, find_face=self._detector(view.size)))
         return read_face(self._buffers.face)
+
+    def _all_in_view(self, view: View) -> list[Face]:
+        face = self._run_on_view(view)
+        if face is None or face.count == 1:
+            return [face] if face else []
+        return self._detector(view.size).choose.read_all(face.count)
+
+    def _aligned_crop(self, face: Face) -> np.ndarray:
+        self._run_on_face(face, Plan(side_by_side=(self._align,)))
+        return self._align.crops()[0]
 
     def _run_on_face(self, face: Face, plan: Plan) -> None:
         write_face(self._buffers.face, face)
@@ -197,11 +229,17 @@ class Pipeline:
         return tuple(RunNetwork(self.backend, cropping, self._buffers) for cropping in self._pad_crops)
 
     @contextmanager
-    def _on_device(self) -> Iterator[None]:
+    def _on_device(self, *models: Model) -> Iterator[None]:
+        """A fault inside is charged to all of `models`: one graph may run them together."""
         try:
             with self._device.current():
                 yield
+        except DeviceError as error:
+            self._health.note_failure(models, str(error))
+            raise
         except EdgefrError:
             raise
         except Exception as error:  # each engine has its own errors
-            raise DeviceError(f"{self.origin['backend']} failed: {' '.join(str(error).split())}") from error
+            fault = DeviceError(f"{self.origin['backend']} failed: {' '.join(str(error).split())}")
+            self._health.note_failure(models, str(fault))
+            raise fault from error

@@ -8,6 +8,7 @@ from functools import partial
 from edgefr.backends.base import Backend
 from edgefr.core.recent import Recent
 from edgefr.core.results import Timings, stopwatch
+from edgefr.engine.health import Health
 from edgefr.engine.stages import FindFace, FrameBuffers, Stage
 from edgefr.ops.device import Device, Work
 
@@ -22,8 +23,8 @@ class Plan:
 
 
 class PlanRunner:
-    def __init__(self, backend: Backend, buffers: FrameBuffers) -> None:
-        self._backend, self._buffers = backend, buffers
+    def __init__(self, backend: Backend, buffers: FrameBuffers, health: Health) -> None:
+        self._backend, self._buffers, self._health = backend, buffers, health
         self._captured: Recent[Work] = Recent(_KEPT)
         self.timings: Timings = {}  # summed until it is cleared. On a GPU the stages are one graph, and have none
 
@@ -31,8 +32,10 @@ class PlanRunner:
         """When it returns, the plan's results are on the host."""
         # Not a method: a captured graph that held its owner would be freed only by the collector, at any moment.
         steps = partial(_enqueue, plan, self._backend.device, self._buffers, self.timings)
-        self._captured.get(plan, partial(self._backend.capture, steps))()
-        self._backend.device.synchronize()
+        replay = self._captured.get(plan, partial(self._backend.capture, steps))
+        with self._health.timing():
+            replay()
+            self._backend.device.synchronize()
 
 
 def _enqueue(plan: Plan, device: Device, buffers: FrameBuffers, timings: Timings) -> None:

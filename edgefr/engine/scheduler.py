@@ -6,20 +6,25 @@ import enum
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, nullcontext
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from edgefr.backends.base import Backend, describe
+from edgefr.core.daemons import DaemonPool
 from edgefr.core.errors import DeviceError
 from edgefr.core.forks import FORK_GUARD, restart_after_fork
 from edgefr.core.results import Origin
 from edgefr.core.settings import Settings
 from edgefr.engine.gaps import GapFinder
+from edgefr.engine.health import Health
 from edgefr.engine.pipeline import Pipeline
 from edgefr.models.pack import Pack
+from edgefr.ops.device import Work
 
 T = TypeVar("T")
+_WATCH_SECONDS = 0.1  # between two looks at whether the backend hangs
 
 
 class Priority(enum.Enum):
@@ -52,9 +57,10 @@ class Scheduler:
     def __init__(self, pack: Pack, backend: Backend, settings: Settings) -> None:
         self.pack, self.settings, self._backend = pack, settings, backend
         self.origin = Origin(pack=pack.name, backend=describe(backend))
+        self.health = Health()
+        self.closed = False
         self._pace = _BackgroundPace()
         self._idle: dict[Priority, list[Pipeline]] = {priority: [] for priority in Priority}
-        self.healthy = True  # false from a fault of the backend until its next success
         self.restart()
         restart_after_fork(self)
 
@@ -67,40 +73,94 @@ class Scheduler:
         }
         self._places = {priority: threading.Semaphore(count) for priority, count in counts.items()}
         self._pace.gaps = GapFinder()
-        self._worker = ThreadPoolExecutor(1, "edgefr background")  # Python waits for its queue before it exits
+        self._threads = {priority: DaemonPool(f"edgefr {priority.name.lower()}") for priority in Priority}
+        self._jobs: set[Future[Any]] = set()  # that a caller is waiting for
+        self._closing = threading.Lock()
+
+    def check_usable(self) -> None:
+        if self.closed:
+            raise DeviceError("this verifier is closed")
+        if hang := self.health.hang():
+            raise DeviceError(f"{self.origin['backend']} hangs: {hang}")
+
+    def run(self, priority: Priority, job: Callable[[Pipeline], T], hurry: threading.Event | None = None) -> T:
+        """Runs `job` on another thread and waits for it, or raises `DeviceError` once the backend hangs.
+
+        A job that was given up may still end later, so it must change nothing that the caller goes on to use.
+        Background jobs take turns, and keep to the gaps between frames until `hurry` is set.
+        """
+        with self._closing:
+            self.check_usable()
+            future = self._threads[priority].submit(partial(self._run_job, priority, job, hurry))
+            self._jobs.add(future)
+        try:
+            self._wait_for(future)
+        except KeyboardInterrupt:  # the job may be reading the caller's frame
+            if priority is not Priority.BACKGROUND:
+                self._wait_for(future)
+            raise
+        finally:
+            self._jobs.discard(future)
+        if not future.done():
+            raise DeviceError(f"{self.origin['backend']} hangs: {self.health.hang() or 'a network answered late'}")
+        return future.result()
+
+    def _wait_for(self, future: Future[Any]) -> None:
+        """Returns when the job has ended, or the backend hangs."""
+        while not wait([future], _WATCH_SECONDS).done and not self.health.hang():
+            pass
+
+    def _run_job(self, priority: Priority, job: Callable[[Pipeline], T], hurry: threading.Event | None) -> T:
+        with self._lend(priority) as pipeline:
+            if priority is not Priority.BACKGROUND:
+                return job(pipeline)
+            with FORK_GUARD:
+                self._pace.hurry = hurry or threading.Event()
+                self._pace.step_began = time.monotonic()
+                return job(pipeline)
+
+    def run_here(self, job: Callable[[Pipeline], T]) -> T:
+        """Runs a frame's job on this thread. That saves waking another, but the call hangs if the backend does."""
+        self.check_usable()
+        with self._lend(Priority.FRAME) as pipeline:
+            return job(pipeline)
 
     @contextmanager
-    def lend(self, priority: Priority) -> Iterator[Pipeline]:
-        """A pipeline that no other thread has meanwhile. Background work goes through `submit`."""
+    def _lend(self, priority: Priority) -> Iterator[Pipeline]:
+        """A pipeline that no other thread has meanwhile."""
         background, idle = priority is Priority.BACKGROUND, self._idle[priority]
         with nullcontext() if background else self._pace.gaps.busy(priority is Priority.FRAME), self._places[priority]:
             try:
                 pipeline = idle.pop()
             except IndexError:
-                give_way = self._pace if background else None
-                pipeline = Pipeline(self.pack, self._backend.on_new_stream(), self.settings, give_way)
+                with FORK_GUARD if background else nullcontext():
+                    pipeline = self.new_pipeline(self._pace if background else None)
             try:
                 yield pipeline
-                self.healthy = True
-            except DeviceError:
-                self.healthy = False
-                raise
             finally:
                 idle.append(pipeline)
 
-    def submit(self, job: Callable[[Pipeline], T], hurry: threading.Event | None = None) -> Future[T]:
-        """Runs `job` in the background, in the gaps between frames until `hurry` is set. Jobs take turns."""
-        return self._worker.submit(self._run_in_background, job, hurry or threading.Event())
+    def new_pipeline(self, give_way: Work | None = None) -> Pipeline:
+        return Pipeline(self.pack, self._backend.on_new_stream(), self.settings, give_way, self.health)
 
-    def _run_in_background(self, job: Callable[[Pipeline], T], hurry: threading.Event) -> T:
-        with FORK_GUARD, self.lend(Priority.BACKGROUND) as pipeline:
-            self._pace.hurry, self._pace.step_began = hurry, time.monotonic()
-            return job(pipeline)
+    @contextmanager
+    def spare_pipeline(self) -> Iterator[Pipeline]:
+        """For one job after `close`. What it loads is freed again."""
+        with self._closing:
+            try:
+                yield self.new_pipeline()
+            finally:
+                self._backend.close()
 
     def close(self) -> None:
-        """Finishes the background jobs, ends every thread and frees the pipelines. Later work starts them again."""
-        worker, self._worker = self._worker, ThreadPoolExecutor(1, "edgefr background")
-        worker.shutdown()
-        for idle in self._idle.values():
-            idle.clear()
-        self._backend.close()
+        """Waits for the jobs in progress, ends every thread and frees the models. Later jobs are refused."""
+        with self._closing:
+            self.closed = True
+            for future in self._jobs.copy():
+                self._wait_for(future)
+            for threads in self._threads.values():
+                threads.close()
+            for idle in self._idle.values():
+                idle.clear()
+            if not self.health.hang():  # closing a backend waits for its threads
+                self._backend.close()

@@ -10,6 +10,7 @@ import numpy as np
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.errors import DeviceError
+from edgefr.engine.health import Health
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.scores import attack_scores, similarity
 from edgefr.media.images import load_image
@@ -21,6 +22,15 @@ TOLERANCE = {"face position": 0.02, "embedding": 0.005, "attack score": 0.02, "m
 def sample_frame() -> np.ndarray:
     """A portrait in a 640×480 frame."""
     return np.pad(load_image(ASSETS / "astronaut.jpg")[:480], ((0, 0), (128, 0), (0, 0)), mode="edge")
+
+
+def try_failed_models(pipeline: Pipeline, health: Health) -> None:
+    """Runs the sample through a frame's stages, and as a crop through each model that has had a fault."""
+    failed, sample = health.faults(), sample_frame()
+    pipeline.analyze(sample)
+    for model in failed:
+        if model is not pipeline.pack.detector:
+            pipeline.run_crops(model, [sample[: model.crop.size, : model.crop.size]])
 
 
 def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> dict[str, float]:

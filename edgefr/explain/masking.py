@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from edgefr.core.bands import Bands
 from edgefr.core.errors import InputError
-from edgefr.core.reference import MAX_MASKED, Reference
+from edgefr.core.reference import Reference
 from edgefr.core.results import Analysis, Origin
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.scores import attack_scores, similarity
@@ -19,9 +18,6 @@ from edgefr.explain.words import notes, summarise
 from edgefr.models.manifest import MAP_SIDE, Typical
 
 Subject = Reference | np.ndarray  # an enrolled face, or an aligned crop
-
-# A reference's masked embeddings, for as long as it lives: they halve the work of its next explanation.
-_remembered: WeakKeyDictionary[Reference, dict[Bands, np.ndarray]] = WeakKeyDictionary()
 
 
 def crop_of(subject: Subject) -> np.ndarray | None:
@@ -35,25 +31,15 @@ def check_explainable(subject: Subject, bands: Bands) -> None:
 
 
 def masked_embeddings(pipeline: Pipeline, subjects: list[Subject], bands: Bands) -> list[np.ndarray]:
-    """(1 + bands, dimensions) for each subject. Those that are not known yet are made in one batch."""
-    found = [_known(subject, bands) for subject in subjects]
+    """(1 + bands, dimensions) for each subject. Those that no reference holds are made in one batch."""
+    held = [subject.masked.get(bands) if isinstance(subject, Reference) else None for subject in subjects]
     crops: list[Any] = []
-    for subject, known in zip(subjects, found, strict=True):
+    for subject, embeddings in zip(subjects, held, strict=True):
         check_explainable(subject, bands)
-        if known is None:
+        if embeddings is None:
             crops.append(crop_of(subject))
     made = iter(pipeline.embed(crops, bands) if crops else ())
-    results = [next(made) if known is None else known for known in found]
-    for subject, embeddings in zip(subjects, results, strict=True):
-        if isinstance(subject, Reference) and len(remembered := _remembered.setdefault(subject, {})) < MAX_MASKED:
-            remembered[bands] = embeddings
-    return results
-
-
-def _known(subject: Subject, bands: Bands) -> np.ndarray | None:
-    if not isinstance(subject, Reference):
-        return None
-    return subject.masked.get(bands, _remembered.get(subject, {}).get(bands))
+    return [next(made) if embeddings is None else embeddings for embeddings in held]
 
 
 def explain_match(pipeline: Pipeline, reference: Subject, probe: Subject, bands: Bands) -> Explanation:

@@ -7,11 +7,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
-from edgefr.core.errors import EdgefrError
 from edgefr.core.forks import restart_after_fork
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.scheduler import Priority, Scheduler
@@ -26,7 +24,7 @@ _log = logging.getLogger("edgefr")
 
 
 class QueuedExplanation:
-    """One decision's explanation. The scheduler makes it in the background, unless someone asks for it first."""
+    """One decision's explanation. It is made in the background, unless someone asks for it first."""
 
     def __init__(
         self, decision: str, explainer: Explainer | None = None, queue: ExplanationQueue | None = None
@@ -36,52 +34,39 @@ class QueuedExplanation:
         self.value: Explanation | None = None
         self.error: str | None = None
         self.seconds = 0.0  # from its start to its end, with any waits for frames
-        self._process, self._started = os.getpid(), 0.0
-        self._future: Future[Explanation] | None = None
-        self._readers, self._hurry, self._settled = threading.Lock(), threading.Event(), threading.Event()
-
-    def start(self, scheduler: Scheduler) -> Future[Explanation]:
-        self._future = started = scheduler.submit(self._explain, self._hurry)
-        started.add_done_callback(lambda future: None if future.cancelled() else self._settle(future.result))
-        return started
+        self._process = os.getpid()
+        self._making = threading.RLock()  # held until the listeners have heard, who may read it too
+        self._hurry = threading.Event()
 
     def get(self) -> Explanation | None:
-        """Waits for it. One that has not begun, or was skipped, is made on this thread."""
+        """Waits for it. One that has not begun, or was skipped, is made now, unless its verifier is closed."""
         if self._process != os.getpid():  # in a forked child, no thread is making it
-            self._process, self._future, self._readers = os.getpid(), None, threading.Lock()
+            self._process, self._making = os.getpid(), threading.RLock()
         self._hurry.set()
-        with self._readers:
-            future = self._future
-            if future is not None and not future.cancel():
-                self._settled.wait()
-            elif self._explainer is not None:
-                self._settle(self._explain_here)
+        self.make(Priority.REQUEST)
         return self.value
 
-    def _explain_here(self) -> Explanation:
-        assert self._queue is not None
-        with self._queue.scheduler.lend(Priority.REQUEST) as pipeline:
-            return self._explain(pipeline)
+    def make(self, priority: Priority) -> None:
+        """Makes it, lets go of the faces and tells the listeners, unless that is done already."""
+        with self._making:
+            explainer, queue = self._explainer, self._queue
+            if explainer is None or queue is None or queue.scheduler.closed:
+                return
+            started = time.monotonic()
+            try:
+                self.value = queue.scheduler.run(priority, explainer, self._hurry)
+                self.status = "done"
+            except Exception as error:  # the verdict has been given, and stands
+                self.error, self.status = str(error), "failed"
+                _log.warning("decision %s has no explanation: %s", self.decision, error)
+            self._explainer = None
+            self.seconds = time.monotonic() - started
+            queue.announce(self)
 
-    def _explain(self, pipeline: Pipeline) -> Explanation:
-        assert self._explainer is not None
-        self._started = time.monotonic()
-        return self._explainer(pipeline)
-
-    def _settle(self, result: Callable[[], Explanation]) -> None:
-        """Takes the result or the error, lets go of the faces, and tells the queue's listeners."""
-        assert self._queue is not None
-        try:
-            self.value, self.status = result(), "done"
-        except Exception as error:  # the verdict has been given, and stands
-            self.error, self.status = str(error), "failed"
-            _log.warning("decision %s has no explanation: %s", self.decision, error)
-        self._explainer, self.seconds = None, time.monotonic() - self._started
-        try:
-            self._queue.announce(self)
-        finally:
-            self._future = None
-            self._settled.set()
+    def announce_if_skipped(self) -> None:
+        with self._making:
+            if self.status == "skipped" and self._queue is not None:
+                self._queue.announce(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a decision holds the finished explanation."""
@@ -89,7 +74,10 @@ class QueuedExplanation:
 
 
 class ExplanationQueue:
-    """Bounds the explanations that wait. `listeners` hear of each that is done, skipped or failed."""
+    """Bounds the explanations that wait. `listeners` hear of each that is done, skipped or failed.
+
+    No listener is called on a verdict's path, since one may be slow: the log is one of them.
+    """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
@@ -98,21 +86,38 @@ class ExplanationQueue:
         restart_after_fork(self)
 
     def restart(self) -> None:
-        self._room = threading.Semaphore(QUEUE_LENGTH)
+        self._waiting: set[QueuedExplanation] = set()
+        # Python waits for their queues before it exits.
+        self._maker = ThreadPoolExecutor(1, "edgefr explanations")
+        self._announcer = ThreadPoolExecutor(1, "edgefr announcements")
 
-    def submit(self, decision: str, explainer: Explainer) -> QueuedExplanation:
-        queued, room = QueuedExplanation(decision, explainer, self), self._room
-        if room.acquire(blocking=False):
-            with suppress(RuntimeError):  # Python is exiting
-                queued.start(self.scheduler).add_done_callback(lambda _: room.release())
-                return queued
-        queued.status = "skipped"
-        self.announce(queued)
+    def prepare(self, decision: str, explainer: Explainer) -> QueuedExplanation:
+        """Returns an explanation for `start`. Its status, which the decision's record gives, says if there is room."""
+        queued = QueuedExplanation(decision, explainer, self)
+        if len(self._waiting) >= QUEUE_LENGTH:
+            queued.status = "skipped"
         return queued
 
+    def start(self, queued: QueuedExplanation) -> None:
+        try:
+            if queued.status == "skipped":
+                self._announcer.submit(queued.announce_if_skipped)
+            else:
+                self._waiting.add(queued)
+                self._maker.submit(queued.make, Priority.BACKGROUND)
+        except RuntimeError:  # Python is exiting, or the verifier is closing
+            queued.status = "skipped"
+            self.announce(queued)
+
     def announce(self, queued: QueuedExplanation) -> None:
+        self._waiting.discard(queued)
         for listener in self.listeners:
             try:
                 listener(queued)
-            except EdgefrError as error:
-                _log.warning("decision %s's explanation is lost: %s", queued.decision, error)
+            except Exception as error:  # the other listeners still hear of it
+                _log.warning("a listener failed on the explanation of decision %s: %r", queued.decision, error)
+
+    def close(self) -> None:
+        """Finishes the explanations that wait."""
+        self._maker.shutdown()
+        self._announcer.shutdown()

@@ -24,7 +24,9 @@ _DRIVERS = {
     "attack": ("The strongest sign of that lies in", "The strongest sign of that lies in"),
 }
 _REASONS = {
-    "too_few_passing_frames": "The mean scores pass, but too few single frames passed both tests.",
+    "too_few_passing_frames": (
+        "The mean scores pass, but too few single frames passed both tests. What follows is about one that failed."
+    ),
     "close_candidates": "Two enrolled people match this face. What follows is about the one who matches best.",
     "gallery_too_large": "No threshold is known to be safe for a gallery this large. This is its best candidate.",
     "not_enrolled": "Nobody in the gallery matches. What follows is about the nearest entry.",
@@ -70,7 +72,8 @@ def summarise(found: Explanation, reasons: tuple[str, ...] = (), unusable: Mappi
     verdict = "The faces fall just short of a match" if "close_to_threshold" in reasons else _VERDICTS[kind][over]
     if found.people and kind == "match":
         verdict = f"The {'second' if second < first else 'first'} person {'matches' if over else 'does not match'}"
-    sentences.append(f"{verdict} (score {score:.2f}, threshold {threshold:.2f}).")
+    digits = next((count for count in range(2, 9) if round(score, count) != round(threshold, count)), 2)
+    sentences.append(f"{verdict} (score {score:.{digits}f}, threshold {threshold:.{digits}f}).")
     if over == (kind == "attack") and (causes := _quality_causes(found, unusable or {})):
         sentences.append(f"Poor quality may be the cause: {', and '.join(causes)}.")
     # A band that raises the score is one without which it falls.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import threading
@@ -15,12 +16,12 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from edgefr.core.chores import Chores
 from edgefr.core.encryption import KeyLike, find_key
 from edgefr.core.errors import GalleryError, InputError
 from edgefr.core.files import PathLike
 from edgefr.core.forks import restart_after_fork
 from edgefr.core.reference import Reference
-from edgefr.gallery.enrollers import match_calibration, without_image
 from edgefr.gallery.entries import (
     Candidate,
     Enrolment,
@@ -38,7 +39,9 @@ from edgefr.gallery.thresholds import search_thresholds
 
 MAX_ENTRIES = 500_000
 CANDIDATES = 5
-_BATCH = 500  # entries that `add_many` writes at once, so that searches go on between them
+_BATCH = 500  # entries that are written or erased at once, so that searches go on between them
+_PAUSE_SECONDS = 0.03  # between two batches of erasures. SQLite lets a waiting process try every 25 ms at first
+_RETRY_SECONDS = 10  # after expired entries could not be erased
 
 
 class _Header(msgspec.Struct, frozen=True):
@@ -75,6 +78,8 @@ class Gallery:
         self._storage, self._lock = Storage(self.folder, find_key(key), create), threading.RLock()
         weakref.finalize(self, self._storage.close)
         restart_after_fork(self)
+        self._erasure_due = 0.0  # the earliest next try, by the monotonic clock
+        self._chores = Chores()
         self._forget()
         self.expire()
 
@@ -131,6 +136,7 @@ class Gallery:
         A subject who is enrolled already is refused, unless `replace` is given.
         """
         record, stored = _prepare(subject, reference, expiry_time(expires), keep_image)
+        self.expire()
         with self._writing():
             if replace and record.subject in self._slots:
                 self._erase(self._slots[record.subject])
@@ -138,7 +144,8 @@ class Gallery:
             found = self._candidates(stored.embedding, CANDIDATES)
             self._put([(record, stored)])
             size = len(self._records)
-        alike = search_thresholds(stored.embedder, match_calibration(reference), size).rival
+        maker = reference._maker
+        alike = maker.duplicate_threshold(size) if maker else search_thresholds(stored.embedder, None, size).rival
         return Enrolment(record.subject, tuple(candidate for candidate in found if candidate.score >= alike))
 
     def add_many(
@@ -151,11 +158,13 @@ class Gallery:
         moment = expiry_time(expires)
         prepared = (_prepare(subject, reference, moment, keep_image) for subject, reference in references)
         while batch := list(itertools.islice(prepared, _BATCH)):
+            self.expire()
             with self._writing():
                 self._put(batch)
 
     def remove(self, subject: str) -> None:
         """Overwrites all that is stored of a subject. One who is not enrolled is an `InputError`."""
+        self.expire()
         with self._writing():
             self._erase(self._slot_of(subject))
 
@@ -170,25 +179,40 @@ class Gallery:
                 self.folder.rmdir()
 
     def expire(self) -> None:
-        """Removes the entries whose time is up, as every other use of the gallery does."""
-        with self._reading():
-            pass
+        """Overwrites the entries whose time is up, as every other use of the gallery does, but a verdict's.
 
-    def reference(self, subject: str, token: int | None = None) -> Reference:
+        They are never found again, even if the file cannot be written. That is logged, and tried again later.
+        """
+        while self._has_expired_entries() and time.monotonic() >= self._erasure_due:
+            with self._chores.doing("erasing expired entries") as chore, self._writing(most_expired=_BATCH):
+                more = bool(self._expired)
+            if chore.fault is not None:
+                self._erasure_due = time.monotonic() + _RETRY_SECONDS
+            elif more:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _has_expired_entries(self) -> bool:
+        with self._reading(erase_expired=False):
+            return bool(self._expired)
+
+    def reference(self, subject: str, token: int | None = None, *, erase_expired: bool = True) -> Reference:
         """Returns a subject's stored reference. With a search's `token`, it must still be the entry that was found."""
-        with self._reading():
+        with self._reading(erase_expired):
             record = self._records[slot := self._slot_of(subject)]
             if token not in (None, record.token):
                 raise InputError(f"that subject was enrolled anew in the gallery {self.name}")
             return Reference.from_bytes(self._storage.details(slot, record.token))
 
-    def search(self, embedding: np.ndarray, count: int = CANDIDATES, embedder: str | None = None) -> Found:
+    def search(
+        self, embedding: np.ndarray, count: int = CANDIDATES, embedder: str | None = None, *, erase_expired: bool = True
+    ) -> Found:
         """Finds the entries that are most like an embedding, or a mean of some. It applies no threshold and no PAD.
 
         If the embedding's `embedder` is given, it must be the gallery's.
+        Without `erase_expired` it writes nothing, and passes over the expired entries all the same.
         """
         query = np.asarray(embedding, np.float64)
-        with self._reading():
+        with self._reading(erase_expired):
             if not self._records:
                 return Found((), 0)
             if embedder not in (None, self._header.embedder):
@@ -223,29 +247,29 @@ class Gallery:
         self._storage.leave_connection()
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with self._lock:
-            with self._storage.reading():
-                self._catch_up()
-                if time.time() < self._next_expiry:
-                    yield
-                    return
-            with self._writing():
-                pass
-            with self._storage.reading():
-                self._catch_up()
-                yield
+    def _reading(self, erase_expired: bool = True) -> Iterator[None]:
+        if erase_expired:
+            self.expire()
+        with self._lock, self._storage.reading():
+            self._catch_up()
+            self._hide_expired()
+            yield
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """Memory changes along with the file. So if a write is undone, memory is read from the file again."""
+    def _writing(self, most_expired: int | None = None) -> Iterator[None]:
+        """First erases the expired entries, or `most_expired` of them, so that no subject is stored twice.
+
+        Memory changes along with the file. So if a write is undone, memory is read from the file again.
+        """
         with self._lock:
             before = self._header
             try:
                 with self._storage.writing():
                     self._catch_up()
                     before = self._header
-                    self._erase_expired()
+                    self._hide_expired()
+                    for slot in list(itertools.islice(self._expired, most_expired)):
+                        self._erase(slot)
                     yield
                     if self._header != before:
                         self._storage.set_header(msgspec.msgpack.encode(self._header))
@@ -257,6 +281,7 @@ class Gallery:
     def _forget(self, width: int = 0, capacity: int = 0) -> None:
         self._header, self._index, self._next_expiry = _Header(), Index(width, capacity), math.inf
         self._records: dict[int, Record] = {}  # by slot
+        self._expired: dict[int, Record] = {}  # by slot: those that are still stored, but found no more
         self._slots: dict[str, int] = {}  # by subject
         self._tokens = 0
 
@@ -268,13 +293,13 @@ class Gallery:
         try:
             if self._header.width:
                 changed = self._storage.changed_slots(self._header.revision)
-                for slot in self._records.keys() & changed:
+                for slot in changed:
                     self._drop(slot)
                 self._load(changed, stored.width)
-            if not self._header.width or (len(self._records), self._tokens) != (stored.count, stored.tokens):
+            if not self._header.width or self._totals() != (stored.count, stored.tokens):
                 self._forget(stored.width, stored.count + stored.count // 8)
                 self._load(None, stored.width)
-            if (len(self._records), self._tokens) != (stored.count, stored.tokens):
+            if self._totals() != (stored.count, stored.tokens):
                 raise GalleryError(f"the gallery {self.folder} was altered or damaged: entries are missing or added")
         except BaseException:
             self._forget()
@@ -293,10 +318,20 @@ class Gallery:
         self._next_expiry = min(self._next_expiry, *[record.expires for record in records])
 
     def _drop(self, slot: int) -> None:
+        """Forgets whatever record is held of this slot."""
+        record = self._unlist(slot) if slot in self._records else self._expired.pop(slot, None)
+        if record is not None:
+            self._tokens = (self._tokens - record.token) % 2**64
+
+    def _unlist(self, slot: int) -> Record:
         record = self._records.pop(slot)
         self._slots.pop(record.subject, None)
         self._index.remove(slot)
-        self._tokens = (self._tokens - record.token) % 2**64
+        return record
+
+    def _totals(self) -> tuple[int, int]:
+        """What the header says of the stored records: their count, and the sum of their tokens."""
+        return len(self._records) + len(self._expired), self._tokens
 
     def _bind(self, reference: Reference) -> None:
         embedder, width = reference.embedder, len(reference.embedding)
@@ -326,10 +361,10 @@ class Gallery:
         self._drop(slot)
         self._count()
 
-    def _erase_expired(self) -> None:
+    def _hide_expired(self) -> None:
         if (now := time.time()) >= self._next_expiry:
             for slot in [slot for slot, record in self._records.items() if record.expires <= now]:
-                self._erase(slot)
+                self._expired[slot] = self._unlist(slot)
             self._next_expiry = min((record.expires for record in self._records.values()), default=math.inf)
 
     def _next_revision(self) -> int:
@@ -337,7 +372,8 @@ class Gallery:
         return self._header.revision
 
     def _count(self) -> None:
-        self._header = msgspec.structs.replace(self._header, count=len(self._records), tokens=self._tokens)
+        count, tokens = self._totals()
+        self._header = msgspec.structs.replace(self._header, count=count, tokens=tokens)
 
     def _slot_of(self, subject: str) -> int:
         if (slot := self._slots.get(clean_name(subject))) is None:
@@ -353,6 +389,6 @@ def _prepare(subject: str, reference: Reference, expires: float, keep_image: boo
     subject = clean_name(subject)
     if not isinstance(reference, Reference):
         raise InputError(f"expected a reference from Verifier.enroll, got {type(reference).__name__}")
-    kept = reference if keep_image else without_image(reference)
+    kept = reference if keep_image else dataclasses.replace(reference.prepared(), crop=None)
     Reference.from_bytes(kept.to_bytes())  # refuses what could not be read back, such as a NaN
     return Record.new(subject, expires, kept.crop is not None), kept

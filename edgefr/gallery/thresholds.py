@@ -21,7 +21,7 @@ from edgefr.models.pack import Bounds, Calibration
 
 BOUNDS_FILE = Path(__file__).parents[1] / "assets" / "search_bounds.json"
 _RIVAL_RATE = 0.01  # of travellers who have a rival, and of enrolments that report a duplicate, by chance alone
-_UNKNOWN_THRESHOLD = 0.5  # only for reporting duplicates, where nothing is known of the embedder
+UNKNOWN_THRESHOLD = 0.5  # for telling two enrolled faces apart, where nothing is known of the embedder
 
 
 class SearchThresholds(NamedTuple):
@@ -54,7 +54,7 @@ def _threshold(embedder: str, site: Calibration | None, fmr: float) -> tuple[flo
         # Too few people cannot show that a threshold is safe, but their scores can show that it is not.
         seen = tuple((rate, score) for score, rate in site.curve)
         known += [site.threshold, *(_look_up(table, fmr) for table in (seen, site.bounds) if table)]
-    return max(known, default=_UNKNOWN_THRESHOLD), _reaches(shipped, fmr)
+    return max(known, default=UNKNOWN_THRESHOLD), _reaches(shipped, fmr)
 
 
 def search_thresholds(

@@ -28,6 +28,7 @@ _CSI_FORMATS = {"bgr": "BGRx", "bgrx": "BGRx", "nv12": "NV12", "i420": "I420"}  
 _DEVICE_CODECS = {"yuyv": "YUYV"}  # the formats that OpenCV passes on from a device as they are
 _RETRY_SECONDS = 0.5
 _FRESH_SECONDS = 0.5  # an older frame may show the traveller before
+_closers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()  # of the cameras that are being closed
 
 
 def csi_pipeline(sensor: int, settings: CameraSettings) -> str:
@@ -177,6 +178,8 @@ class Camera:
             source = csi_pipeline(int(preset[1] or 0), asked)
         elif re.fullmatch(r"[0-9]+", str(source)):
             source = int(source)
+        for closer in list(_closers):  # it may still hold this very device
+            closer.join(timeout)
         self._timeout, self._reader = timeout, _Reader(source, timeout, asked)
         if not self._reader.capture.isOpened():
             raise CameraError(f"cannot open {self.name}")
@@ -235,3 +238,14 @@ class Camera:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+
+def close_in_background(camera: Camera) -> None:
+    """The next camera that opens waits for this, and so does Python's exit."""
+    closer = threading.Thread(target=camera.close, name="edgefr camera closer", daemon=False)
+    try:
+        closer.start()
+    except RuntimeError:  # Python is exiting
+        camera.close()
+    else:
+        _closers.add(closer)

@@ -67,11 +67,14 @@ def _named(name: str, camera: CameraSettings) -> Frames:
 
 
 def _live(source: int | str, settings: CameraSettings) -> Frames:
-    from edgefr.media.camera import Camera
+    from edgefr.media.camera import Camera, close_in_background
 
-    with Camera.from_settings(settings, source) as camera:
+    camera = Camera.from_settings(settings, source)
+    try:
         for frame in camera:
             yield as_camera_frame(frame, settings), None
+    finally:
+        close_in_background(camera)  # closing waits for a read, which would hold the verdict up
 
 
 def frame_files(folder: Path) -> list[Path]:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from edgefr.core.results import Face
 from edgefr.ops.device import Buffer, Device, struct
+from edgefr.ops.scene import as_face
 
 
 class ChooseFace:
@@ -24,3 +28,11 @@ class ChooseFace:
 
     def enqueue(self) -> None:
         self._device.launch("choose_face", self._parameters)
+
+    def read_all(self, count: int) -> list[Face]:
+        """Downloads the `count` faces that the last run found."""
+        found = self.faces.part(0, (count,), self.faces.dtype)
+        found = replace(found, host=found.host if found.host.size else np.empty(count, found.dtype))
+        self._device.download(found)
+        self._device.synchronize()
+        return [replace(as_face(face), count=count) for face in found.host]

@@ -59,10 +59,13 @@ def write_face(buffer: Buffer, face: Face) -> None:
 
 
 def read_face(buffer: Buffer) -> Face | None:
-    box, landmarks, score, rival, count, place = buffer.host.item()
+    count = buffer.host["count"]
     if count < 0:
         raise DeviceError("the detector gave an output that is not finite")
-    if count == 0:
-        return None
+    return as_face(buffer.host) if count else None
+
+
+def as_face(struct: np.ndarray) -> Face:
+    box, landmarks, score, rival, count, place = struct.item()
     points = tuple(map(tuple, landmarks.reshape(5, 2).tolist()))
     return Face(tuple(box.tolist()), points, score, count, rival, _PLACES[place])

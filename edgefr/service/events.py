@@ -78,7 +78,8 @@ class Events:
         told = [record for record in records if record.kind in _NAMES]
         entries, events = self._log.entries_of([record.decision for record in told]) if told else {}, []
         for record in told:
-            if entry := entries.get(record.decision):
+            entry = entries.get(record.decision)
+            if entry and (record.kind != "decision" or record.number == entry["number"]):  # else a later one holds
                 reviews = {item["id"]: item for item in entry["overrides"]}
                 own = {"review": reviews[record.number]} if record.number in reviews else {}
                 events.append(Event(record.number * _PER_RECORD, _NAMES[record.kind], entry | own))

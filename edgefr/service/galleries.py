@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from edgefr.core.chores import Chores
 from edgefr.core.encryption import Key
-from edgefr.core.errors import EdgefrError, GalleryError, InputError
+from edgefr.core.errors import GalleryError, InputError
 from edgefr.gallery.entries import clean_name
 from edgefr.gallery.gallery import Gallery
 from edgefr.gallery.storage import FILE
@@ -31,6 +32,7 @@ class Galleries:
         self._folder, self._key = folder, key
         self._open: dict[str, Gallery] = {}
         self._lock, self._sweep_due = threading.Lock(), 0.0
+        self._chores = Chores()
 
     def names(self) -> list[str]:
         folders = (path.parent.name for path in self._folder.glob(f"*/{FILE}"))
@@ -69,7 +71,7 @@ class Galleries:
         if time.monotonic() >= self._sweep_due:
             self._sweep_due = time.monotonic() + _SWEEP_SECONDS
             for name in {*self.names(), *self._open}:
-                with suppress(EdgefrError, Refusal):  # whoever asks for that gallery is told
+                with self._chores.doing(f"opening the gallery {name}"), suppress(Refusal):  # it has been deleted
                     self.get(name)
 
     def close(self) -> None:

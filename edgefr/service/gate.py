@@ -15,11 +15,11 @@ from typing import Any, Literal, TypeVar
 
 from edgefr.audit.hash_chain import time_text
 from edgefr.audit.records import PRIVATE_FIELDS
+from edgefr.core.chores import Chores
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.settings import DEFAULT_LANE
 from edgefr.decide.decision import Decision
 from edgefr.decide.transaction import Transaction
-from edgefr.engine.self_check import sample_frame
 from edgefr.media.frames import Frame
 from edgefr.service.events import Event, Events
 from edgefr.service.galleries import Galleries
@@ -67,10 +67,16 @@ class Gate:
         self.metrics.watch("healthy", "1 if /healthz answers 200", lambda: not any(self.lane_problems().values()))
         self._open_cameras(camera)
         self._closed = threading.Event()
+        self._logged = threading.Event()  # wakes the log's watcher for a new decision
+        # Apart, since a locked log or gallery makes its users wait.
+        chores: dict[str, tuple[Callable[[], object], threading.Event]] = {
+            "watching the lanes": (self._keep_house, self._closed),
+            "watching the log": (self._watch_log, self._logged),
+            "watching the galleries": (self.galleries.sweep, self._closed),
+        }
         self._housekeepers = [
-            threading.Thread(target=self._repeat, args=(chore,), name="edgefr housekeeping", daemon=True)
-            # Apart, since a locked log or gallery makes its users wait.
-            for chore in (self._keep_house, self._watch_log, self.galleries.sweep)
+            threading.Thread(target=self._repeat, args=(name, *chore), name="edgefr housekeeping", daemon=True)
+            for name, chore in chores.items()
         ]
         for thread in self._housekeepers:
             thread.start()
@@ -136,8 +142,7 @@ class Gate:
             if self.log.unlogged:  # it has no record, so nothing could ever erase its label
                 self.events.add_unlogged("decision", decision_state(decision) | PRIVATE_FIELDS["decision"])
         else:
-            with suppress(LogError):  # the housekeeping tries again
-                self.events.catch_up()
+            self._logged.set()  # reading the log here could hold the answer up
 
     def _on_logged(self, event: Event) -> None:
         """Carries a review or an erasure to the transaction, and so to its page."""
@@ -164,12 +169,14 @@ class Gate:
     def lane_problems(self) -> dict[str, list[str]]:
         return {name: self.problems(lane) for name, lane in self.lanes.items()}
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
-        while not self._closed.wait(_HOUSEKEEPING_SECONDS):
-            try:
+    def _repeat(self, name: str, chore: Callable[[], object], wake: threading.Event) -> None:
+        chores = Chores()
+        while True:
+            wake.wait(_HOUSEKEEPING_SECONDS)
+            if self._closed.is_set():
+                return
+            with chores.doing(name):  # this thread has to outlive any fault
                 chore()
-            except Exception as error:  # this thread has to outlive any fault
-                JOURNAL.debug("housekeeping failed: %s", error)
 
     def _keep_house(self) -> None:
         self._report_faults()
@@ -177,14 +184,14 @@ class Gate:
         self.pictures.expire()
         for served in self.transactions.open():
             served.end_if_abandoned()
-        if not self.verifier.healthy:  # no traveller is sent to a gate that says it is broken
-            self.verifier.analyze(Frame(sample_frame()))
+        self.verifier.check_health()  # no traveller is sent to a gate that says it is broken
 
     def _watch_log(self) -> None:
+        self._logged.clear()
         try:
+            self.events.catch_up()
             self.log.chain.check_writable()
             self.log.maintain()
-            self.events.catch_up()
             self._log_fault = None
         except LogError as error:
             self._log_fault = str(error)
@@ -195,16 +202,20 @@ class Gate:
                 self._reported[name], event = problems, "fault" if problems else "recovery"
                 now = time_text(datetime.now(timezone.utc))
                 self.events.add_unlogged(event, {"lane": name, "problems": problems, "time": now})
-                causes = [self._log_fault or part if part == "log" else part for part in problems]
+                known = {"log": self._log_fault, "device": "; ".join(self.verifier.faults)}
+                causes = [known.get(part) or part for part in problems]
                 JOURNAL.warning("%s lane %s: %s", event, name, ", ".join(causes) or "it works again")
 
     def interrupt(self) -> None:
         for served in self.transactions.open():
             served.end(("interrupted", "the service is stopping"))
+        with suppress(LogError):
+            self.events.catch_up()
         self.events.end()
 
     def close(self) -> None:
         self._closed.set()
+        self._logged.set()
         for thread in self._housekeepers:
             thread.join()
         self.interrupt()

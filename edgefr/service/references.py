@@ -8,9 +8,11 @@ import time
 import uuid
 from dataclasses import replace
 
-from edgefr.core.reference import MAX_MASKED, Reference
+from edgefr.core.reference import Reference
 from edgefr.service import limits
 from edgefr.service.limits import Refusal
+
+_MAX_MASKED = 8  # sets of bands whose embeddings are kept of an uploaded reference
 
 
 class References:
@@ -19,7 +21,7 @@ class References:
         self._lock = threading.Lock()
 
     def add(self, reference: Reference) -> str:
-        kept = replace(reference, masked=dict(itertools.islice(reference.masked.items(), MAX_MASKED)))
+        kept = replace(reference, masked=dict(itertools.islice(reference.masked.items(), _MAX_MASKED)))
         with self._lock:
             if len(self._by_id) >= limits.REFERENCES:
                 raise Refusal(429, f"the service holds its limit of {limits.REFERENCES} references: delete some")

@@ -104,19 +104,22 @@ class ServedTransaction:
         self.page = page if self.page is None else self.page
         return self.page == page
 
-    def push_upload(self, data: bytes, timestamp: float | None = None, raw: RawLayout | None = None) -> State:
+    def push_upload(
+        self, data: bytes, arrived: float, timestamp: float | None = None, raw: RawLayout | None = None
+    ) -> State:
+        """`arrived` is when its request came, by `time.monotonic`: it may have waited for a thread since."""
         timings: Timings = {}
         with stopwatch(timings, "decode"):
             frame = uploaded_frame(data, self._lane.settings.camera, raw)
         self._metrics.stages(timings)
-        return self.push(frame, timestamp)
+        return self.push(frame, timestamp, arrived)
 
-    def push(self, frame: Frame, timestamp: float | None = None) -> State:
+    def push(self, frame: Frame, timestamp: float | None = None, arrived: float | None = None) -> State:
         with self._lock:
             if self.transaction is None:
                 return self.state
             self._size = frame.width, frame.height
-            return self._show(self.transaction.push(frame, timestamp))
+            return self._show(self.transaction.push(frame, timestamp, arrived=arrived))
 
     def end(self, fault: tuple[str, str] | None = None) -> State:
         """Decides on the frames so far, or with a reason and a message ends in `error`."""

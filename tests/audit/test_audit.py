@@ -130,7 +130,9 @@ def test_a_log_that_is_deleted_or_closed_gives_error(open_gate, folder):
     with open_gate() as verifier:
         shutil.rmtree(folder)
         assert verifier.verify(frame(), LIVE).reasons == ("log_fault",)
-    assert verifier.verify(frame(), LIVE).reasons == ("log_fault",)
+    with open_gate() as verifier:
+        verifier.log.close()
+        assert verifier.verify(frame(), LIVE).reasons == ("log_fault",)
 
 
 @pytest.mark.parametrize("content", [b"not a database" * 99, None])

@@ -8,12 +8,15 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import edgefr
+from edgefr.audit.hash_chain import HashChain
 from edgefr.audit.log import AuditLog
+from faults import full_disk
 from toys import frame, frames
 
 forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -152,3 +155,92 @@ def test_a_backup_holds_faces_only_when_asked(cli, folder, tmp_path, asked):
     assert cli("audit", "backup", folder, "-o", tmp_path / "copy", *asked)[0] == 0
     copy = AuditLog(tmp_path / "copy", create=False)
     assert bool(copy.evidence.read("a", copy.entry("a")["evidence"], "scene")) == bool(asked)
+
+
+def test_every_commit_of_a_log_or_a_gallery_waits_for_the_disk(toy, folder, tmp_path, monkeypatch):
+    """No test can cut the power. So this asks SQLite, at each commit, whether it syncs the file and its folder."""
+    levels = []
+
+    class Watched(sqlite3.Connection):
+        def __exit__(self, *details):
+            if self.total_changes:
+                levels.append(self.execute("PRAGMA synchronous").fetchone()[0])
+            return super().__exit__(*details)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
+    log, gallery = AuditLog(folder), edgefr.Gallery(tmp_path / "gallery")
+    for write in (lambda: add(log, "a"), lambda: log.erase("a"), lambda: gallery.add("a", toy.enroll(frame()))):
+        levels.clear()
+        write()
+        assert set(levels) == {3}  # EXTRA
+
+
+def stored(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files with no name")
+@pytest.mark.parametrize("moment", ["os.fsync", "shutil.copyfileobj", "records.Record.__getitem__"])
+def test_a_killed_backup_leaves_nothing(folder, tmp_path, moment):
+    AuditLog(folder, evidence_days=1).add_decision("a", {"outcome": "refer", "label": "C01X00T47"}, {"scene": frame()})
+    code = f"""
+import os, pathlib, shutil, sys
+from edgefr.audit import backup, log, records
+opened = log.AuditLog(sys.argv[1], create=False)
+{moment} = lambda *_: os._exit(9)
+backup.back_up(opened, pathlib.Path(sys.argv[2]), evidence=True)
+"""
+    assert subprocess.run([sys.executable, "-c", code, folder, tmp_path / "copy"]).returncode == 9
+    assert not list((tmp_path / "copy").iterdir())
+
+
+def test_what_is_erased_during_a_backup_is_erased_in_it(cli, folder, tmp_path, monkeypatch):
+    log = AuditLog(folder, evidence_days=1)
+    for number in range(9):
+        log.add_decision(f"d{number}", {"outcome": "refer", "label": f"PASS{number}"}, {"scene": frame()})
+    pages, select = [], HashChain.select
+
+    def erasing_after_the_first_page(chain, clauses, values=()):
+        pages.extend([clauses] * ("LIMIT ?" in clauses))
+        if len(pages) == 2 and chain is not log.chain:
+            log.erase("d0")
+        return select(chain, clauses, values)
+
+    monkeypatch.setattr("edgefr.audit.hash_chain._PAGE", 4)
+    monkeypatch.setattr(HashChain, "select", erasing_after_the_first_page)
+    assert cli("audit", "backup", folder, "-o", tmp_path / "copy", "--evidence")[0] == 0
+    copy = AuditLog(tmp_path / "copy", create=False)
+    assert copy.entry("d0")["erased"] and b"PASS0" not in stored(tmp_path / "copy") and b"PASS1" in stored(folder)
+    assert sorted(copy.evidence.files()) == [f"d{number}" for number in range(1, 9)]
+
+
+def test_text_that_outlives_its_erasure_does_not_verify(folder):
+    (log := AuditLog(folder)).add_decision("a", {"outcome": "refer", "label": "C01X00T47"}, {})
+    (record,) = log.chain
+    log.erase("a")
+    with closing(sqlite3.connect(folder / "audit.sqlite")) as database, database:
+        database.execute("UPDATE records SET private = ? WHERE number = 1", (record.private,))
+    assert "erase it again" in log.chain.verify()[2]
+    log.erase("a")
+    assert log.chain.verify()[2] is None
+
+
+def test_no_picture_outlives_a_record_that_was_never_written(folder, monkeypatch):
+    log = AuditLog(folder, evidence_days=1)
+    log.add_decision("kept", {"outcome": "refer"}, {"scene": frame()})
+    with monkeypatch.context() as patch, pytest.raises(edgefr.LogError):
+        patch.setattr("edgefr.audit.hash_chain._insert", lambda db, *_: db.execute("INSERT INTO nowhere VALUES (1)"))
+        log.add_decision("failed", {"outcome": "refer"}, {"scene": frame()})
+    assert list(log.evidence.files()) == ["kept"]
+    for tidy in (lambda: AuditLog(folder), lambda: AuditLog(folder, create=False).erase_older_than(1)):
+        log.evidence.keep("killed", {"scene": b"a face"}, 1)
+        assert len(AuditLog(folder, create=False).evidence.files()) == 2
+        tidy()
+        assert list(log.evidence.files()) == ["kept"]
+
+
+def test_a_retention_that_fails_is_logged(folder, caplog):
+    AuditLog(folder).add_decision("a", {"outcome": "accept", "label": "old"}, {})
+    with full_disk():
+        AuditLog(folder, retention_days=1e-12)
+    assert "erasing decisions past their retention failed" in caplog.text

@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 from pathlib import Path
 
 import msgspec
@@ -24,14 +25,21 @@ def test_a_saved_reference_is_private_and_gives_the_same_results(toy, tmp_path):
     assert toy.compare(path, frame(2)) == toy.compare(frame(), frame(2))
 
 
-def test_an_enrolled_reference_is_embedded_once_and_stays_as_it_was(faulty):
+def test_a_prepared_reference_is_not_embedded_again_and_stays_as_it_was(faulty):
     (verifier, backend), images = faulty, []
-    reference = verifier.enroll(frame())
-    before = reference.to_bytes()
+    plain = verifier.enroll(frame())
+    prepared = plain.prepared()
+    before = plain.to_bytes(), prepared.to_bytes()
     with backend.failing(lambda model, output: model.manifest.role == "embedder" and images.append(len(output))):
-        for person in (2, 3):
-            verifier.explain(reference, frame(person))
-    assert images == [22, 11] and reference.to_bytes() == before
+        for reference in (plain, prepared):
+            verifier.explain(reference, frame(2))
+    assert images == [22, 11] and (plain.to_bytes(), prepared.to_bytes()) == before
+    assert verifier.enroll(frame(), prepare=True).to_bytes() == prepared.to_bytes()
+
+
+def test_a_pickled_reference_leaves_its_verifier_behind(toy):
+    copy = pickle.loads(pickle.dumps(toy.enroll(frame())))
+    assert copy.prepared() is copy and toy.enroll(copy).prepared().masked
 
 
 def test_without_its_image_it_explains_only_the_default_bands(toy, tmp_path):

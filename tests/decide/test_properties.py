@@ -106,7 +106,7 @@ def test_comparing_is_symmetric(toy, one, other):
 @pytest.fixture(scope="module")
 def clock():
     """The machine's time, as a transaction reads it."""
-    with mock.patch("edgefr.decide.transaction.time") as time:
+    with mock.patch("edgefr.decide.clock.time") as time:
         time.monotonic.return_value = 1000.0
         yield time.monotonic
 
@@ -137,8 +137,27 @@ def test_an_accept_needs_the_holder_within_the_last_second(toy, clock, count, af
         transaction.push(picture, clock.return_value - start if recorded else None)
     clock.return_value += silence
     decision = transaction.finish()
-    assert decision.accepted == (clock.return_value - start <= 1)
-    assert decision.reasons[:1] in ((), ("stale_frames",), ("camera_fault",))
+    alone = all(name != "two" for name, _ in afterwards)
+    assert decision.accepted == (alone and clock.return_value - start <= 1)
+    assert decision.reasons[:1] in ((), ("stale_frames",), ("camera_fault",)) or "second_face" in decision.reasons
+
+
+def test_timestamps_that_stand_still_do_not_keep_a_frame_fresh(toy, clock):
+    transaction = toy.transaction(frame())
+    for item in LOOKS["holder"][:4]:
+        transaction.push(item, 0)
+    clock.return_value += 2
+    transaction.push(LOOKS["nobody"][0], 0)
+    assert transaction.finish().reasons == ("stale_frames",)
+
+
+def test_a_frame_that_waited_in_a_queue_does_not_accept(toy, clock):
+    transaction = toy.transaction(frame())
+    steps = [transaction.push(item, arrived=clock.return_value - 1.5) for item in LOOKS["holder"]]
+    assert steps[-1].decision is None and transaction.finish().reasons == ("stale_frames",)
+    for wrong in (clock.return_value + 1, np.nan, "0"):
+        with pytest.raises(edgefr.InputError, match="arrived"):
+            transaction.push(frame(), arrived=wrong)
 
 
 def test_a_live_frame_that_took_seconds_to_analyse_does_not_accept(faulty, clock):
@@ -146,11 +165,11 @@ def test_a_live_frame_that_took_seconds_to_analyse_does_not_accept(faulty, clock
         clock.return_value += 1.5 * (model.manifest.role == "detector")
 
     verifier, backend = faulty
-    for recorded in (False, True):
+    for stamped, recorded in ((False, False), (True, False), (True, True)):
         transaction = verifier.transaction(frame())
         with backend.failing(slowly):
             for number, item in enumerate(LOOKS["holder"][:5]):
-                transaction.push(item, number / 30 if recorded else None)
+                transaction.push(item, number / 30 if stamped else None, recorded=recorded)
         assert transaction.finish().accepted == recorded
 
 

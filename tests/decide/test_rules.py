@@ -1,125 +1,193 @@
-"""The decision rules, on scripted frames."""
+"""The decision rules, on scripted scores."""
 
 import math
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgefr.core.results import Outcome
+from edgefr.core.results import Analysis, Outcome, Quality
 from edgefr.core.settings import DecisionSettings
-from edgefr.decide.rules import Evidence, FrameScores, Moment, Thresholds
+from edgefr.decide.case import Case
+from edgefr.decide.frame_list import FrameList
+from edgefr.decide.records import Moment, Picture, Run
+from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge
 
-NOBODY = None  # a frame with no face, or with a poor one
+CRITERIA = Criteria(0.45, 0.5, 0.05, DecisionSettings())
+REFERENCE = np.array([1.0, 0, 0])
+NOBODY = None  # a frame with no face
 
 
-def frame(match=0.7, attack=0.1, crowded=False, other=False):
-    return FrameScores(Moment(0, 0), match, attack, continuity=0.1 if other else 0.9, crowded=crowded)
+class Scripted(NamedTuple):
+    match: float = 0.7
+    attack: float = 0.1  # by the quick models
+    whole: float | None = None  # by the whole check, if that differs
+    crowded: bool = False
+    poor: bool = False
+    other: bool = False  # unlike the frames that are not
+
+    @property
+    def whole_attack(self):
+        return self.attack if self.whole is None else self.whole
+
+    def analysis(self, checked=False):
+        rest = math.sqrt(1 - self.match**2)
+        embedding = np.array([self.match, 0, rest] if self.other else [self.match, rest, 0])
+        quality = Quality(100, 1, 0, 100, 1, ("blurred",) * self.poor, self.crowded)
+        score = self.whole_attack if checked else self.attack
+        return Analysis("", "", quality=quality, attack_score=score, embedding=embedding)
 
 
-def timed_run(script):
-    """The verdict, the evidence and the verdict's moment. A number in `script` is so many seconds with no frame."""
-    evidence, now = Evidence(Thresholds(0.45, 0.5, 0.05), DecisionSettings()), Moment(0, 0)
+frame = Scripted
+
+
+class Played(NamedTuple):
+    verdict: Verdict
+    run: Run
+    now: Moment
+    checks: list[int]  # the numbers of the frames that had the whole check, from 1
+
+
+def play(script):
+    """A number in `script` is so many seconds with no frame."""
+    frames, now, shown, checks = FrameList(REFERENCE, CRITERIA, quick_is_whole=False), Moment(0, 0), {}, []
+
+    def ask(final):
+        while isinstance(answer := judge(frames.records, CRITERIA, now, final), Check | Forget):
+            if isinstance(answer, Forget):
+                frames.forget(answer.run)
+            else:
+                checks.extend(record.moment.frames for record in answer.frames)
+                frames.fill_in(answer.frames, [shown[record.moment].analysis(True) for record in answer.frames])
+        return answer
+
+    verdict = None
     for item in script:
         if isinstance(item, int | float):
             now = Moment(now.seconds + item, now.frames)
             continue
         now = Moment(now.seconds + 1 / 32, now.frames + 1)
-        if item is not NOBODY:
-            evidence.add(replace(item, moment=now))
-        if verdict := evidence.verdict(now, final=False):
-            return verdict, evidence, now
-    return evidence.verdict(now, final=True) or (Outcome.RETRY, ()), evidence, now
+        shown[now] = item
+        frames.add(now, Picture(Analysis("", "") if item is NOBODY else item.analysis(), None))
+        if verdict := ask(final=False):
+            break
+    verdict = verdict or ask(final=True) or Verdict(Outcome.RETRY)
+    return Played(verdict, Run.oldest(frames.records), now, checks)
 
 
-def run(frames):
-    return timed_run(frames)[:2]
+LIVE, CROWDED = frame(), frame(crowded=True)
+SUBTLE = frame(attack=0.3, whole=0.9)  # a print that the quick models pass
 
 
 @pytest.mark.parametrize(
     ("frames", "outcome", "reasons"),
     [
-        ([frame()] * 3, "accept", ()),
-        ([frame()] * 2, "retry", ()),
+        ([LIVE] * 3, "accept", ()),
+        ([LIVE] * 2, "retry", ()),
         ([frame(match=0.1)] * 3, "reject", ("different_person",)),
         ([frame(match=0.42)] * 20, "refer", ("close_to_threshold",)),
         ([frame(attack=0.9)], "refer", ("suspected_attack",)),
         ([frame(attack=0.5)] * 20, "refer", ("suspected_attack",)),
         ([frame(match=0.1, attack=0.9)] * 20, "refer", ("suspected_attack",)),
-        ([frame()] * 4 + [frame(match=0.1, other=True)], "refer", ("change_of_person",)),
+        ([LIVE] * 4 + [frame(match=0.1, other=True)], "refer", ("change_of_person",)),
         ([NOBODY] * 20, "retry", ()),
-        ([NOBODY] * 20 + [frame()] * 3, "accept", ()),
-        ([frame(crowded=True)] * 40, "retry", ()),
-        ([frame(), frame(match=0.0, other=True, crowded=True)] * 5, "accept", ()),
-        ([frame(attack=0.99, crowded=True)] * 8 + [frame()] * 4, "refer", ("suspected_attack",)),
-        ([frame(crowded=True)] * 30 + [frame(attack=0.4)] * 3 + [frame(attack=1)], "refer", ("suspected_attack",)),
+        ([NOBODY] * 20 + [LIVE] * 3, "accept", ()),
         ([frame(0.8, 0.6), frame(0.4, 0.0)] * 10, "refer", ("too_few_passing_frames",)),
-        ([frame()] * 4 + [1], "accept", ()),
-        ([frame()] * 4 + [1.01], "retry", ()),
-        ([frame()] * 4 + [NOBODY] * 31, "retry", ()),
-        ([frame()] * 4 + [frame(crowded=True)] * 40, "retry", ()),
-        ([frame()] * 4 + [NOBODY, 1, frame()], "retry", ()),
-        ([frame()] * 4 + [NOBODY, 1] + [frame()] * 3, "accept", ()),
-        ([frame()] * 4 + [8, frame()], "retry", ()),
-        ([2, frame()] * 5, "accept", ()),
+        ([frame(attack=math.nan)] + [LIVE] * 20, "refer", ("suspected_attack",)),
+        ([frame(whole=math.nan)] * 20, "refer", ("suspected_attack",)),
+        # No frame borrows another's whole check.
+        ([frame(0.9)] + [SUBTLE] * 20, "refer", ("suspected_attack",)),
+        ([frame(0.9), *[NOBODY] * 40] + [SUBTLE] * 20, "refer", ("suspected_attack",)),
+        ([frame(0.9, 0), frame(0.9, 0), frame(0.7, 0, whole=0.6)], "refer", ("too_few_passing_frames",)),
+        ([LIVE] * 3 + [frame(whole=0.6)], "refer", ("too_few_passing_frames",)),
+        ([frame(attack=0.6, whole=0.2)] * 20, "accept", ()),
+        # A second face.
+        ([CROWDED] * 40, "retry", ()),
+        (([CROWDED] * 5 + [LIVE]) * 20, "retry", ()),
+        ([CROWDED] * 20 + [LIVE] * 10 + [CROWDED], "retry", ()),
+        ([CROWDED] * 20 + [LIVE] * 20, "accept", ()),
+        ([CROWDED] * 99 + [LIVE] * 35, "accept", ()),
+        ([LIVE] * 4 + [CROWDED], "retry", ()),
+        ([LIVE] * 4 + [frame(crowded=True, poor=True)], "retry", ()),
+        ([LIVE, frame(match=0.0, other=True, crowded=True)] + [LIVE] * 5, "accept", ()),
+        ([frame(attack=0.99, crowded=True)] * 8 + [LIVE] * 4, "refer", ("suspected_attack",)),
+        ([frame(attack=0.6, whole=0.2, crowded=True)] * 40, "retry", ()),
+        ([SUBTLE._replace(crowded=True)] * 8, "refer", ("suspected_attack",)),
+        ([frame(attack=0.9)] * 3 + [CROWDED] * 30, "refer", ("suspected_attack",)),
+        ([frame(attack=0.99, crowded=True, poor=True)] * 20, "retry", ()),
+        # Time.
+        ([LIVE] * 4 + [1], "accept", ()),
+        ([LIVE] * 4 + [1.01], "retry", ()),
+        ([LIVE] * 4 + [NOBODY] * 31, "retry", ()),
+        ([LIVE] * 4 + [NOBODY, 1, LIVE], "retry", ()),
+        ([LIVE] * 4 + [NOBODY, 1] + [LIVE] * 3, "accept", ()),
+        ([LIVE] * 4 + [8, LIVE], "retry", ()),
+        ([2, LIVE] * 5, "accept", ()),
         ([frame(0.9)] * 3 + [1, frame(0.44)] * 2, "refer", ("too_few_passing_frames",)),
-        ([frame(match=0.1)] * 4 + [8], "reject", ("different_person",)),
+        # A run that has ended is forgotten, unless it looked like an attack.
+        ([frame(match=0.1)] * 4 + [8], "retry", ()),
+        ([frame(match=0.1, other=True), NOBODY, 120] + [LIVE] * 5, "accept", ()),
         ([frame(attack=0.9), 8], "refer", ("suspected_attack",)),
-        ([frame(attack=math.nan)] + [frame()] * 20, "refer", ("suspected_attack",)),
+        ([SUBTLE, NOBODY, 120] + [LIVE] * 5, "refer", ("suspected_attack",)),
+        ([frame(attack=0.9, whole=0.3), NOBODY, 120] + [LIVE] * 5, "accept", ()),
     ],
 )
 def test_rules(frames, outcome, reasons):
-    assert run(frames)[0] == (outcome, reasons)
+    assert play(frames).verdict == (outcome, reasons)
 
 
-def test_the_frame_nearest_the_mean_is_explained():
-    frames = [frame(attack=0.6), frame(attack=0.82), frame(attack=1.0)]
-    assert run(frames)[1].typical().attack == 0.82
-    frames = [frame(match=0.0), frame(match=0.3), frame(match=0.12)]
-    assert run(frames)[1].typical().match == 0.12
+def test_an_accepts_three_frames_are_checked_one_by_one_as_they_come():
+    assert [play([LIVE] * count + [NOBODY] * 9 + [LIVE] * 9).checks[:3] for count in (5, 3)] == [[3, 4, 5], [3, 13, 14]]
+    assert play([frame(attack=0.9)] * 20).checks == play([frame(match=0.1)] * 20).checks == [10, 11, 12]
+
+
+def test_the_list_stays_short_in_a_long_crowd():
+    assert len(play([CROWDED, frame(crowded=True, poor=True)] * 200).run.records) <= 33
+
+
+def explained(script):
+    played = play(script)
+    return Case.of(played.run, CRITERIA, played.verdict.reasons, None)
+
+
+def test_the_frame_nearest_the_mean_on_its_side_of_the_threshold_is_explained():
+    assert explained([frame(attack=0.6), frame(attack=0.82), frame(attack=1.0)]).frame.attack == 0.82
+    assert explained([frame(match=0.0), frame(match=0.3), frame(match=0.12)]).frame.match == pytest.approx(0.12)
+    assert explained([frame(attack=0.49), frame(attack=0.1), frame(attack=1.0)]).frame.attack == 1
+    assert explained([frame(match=0.46), frame(match=0.5), frame(match=0.2)]).frame.match == pytest.approx(0.2)
 
 
 def test_the_traveller_cannot_tell_reject_from_refer():
     assert Outcome.REJECT.prompt is Outcome.REFER.prompt is not Outcome.ACCEPT.prompt
 
 
+attack_scores = st.sampled_from([0.0, 0.1, 0.49, 0.5, 1.0, math.nan])
+rarely = st.sampled_from([False] * 5 + [True])
 any_frame = st.builds(
-    frame,
-    match=st.sampled_from([0.0, 0.44, 0.46, 0.7, 0.9]),
-    attack=st.sampled_from([0.0, 0.1, 0.49, 0.5, 1.0, math.nan]),
-    crowded=st.sampled_from([False, False, True]),
-    other=st.sampled_from([False, False, False, True]),
+    frame, st.sampled_from([0.0, 0.44, 0.46, 0.7, 0.9]), attack_scores, attack_scores, rarely, rarely, rarely
 )
-
-
-@settings(max_examples=500)
-@given(st.lists(any_frame, max_size=25))
-def test_an_accept_needs_three_good_frames_that_pass_both_tests(frames):
-    good = [item for item in frames if item.match >= 0.45 and item.attack < 0.5 and not item.crowded]
-    assert run(frames)[0][0] is not Outcome.ACCEPT or len(good) >= 3
-
-
 pause = st.sampled_from([0.3, 0.9, 1.1, 2.9, 8])
-mostly_good = st.one_of(st.just(frame()), st.just(frame()), any_frame, st.just(NOBODY), pause)
+scripts = st.lists(st.one_of(st.just(LIVE), any_frame, any_frame, st.just(NOBODY), pause), min_size=3, max_size=25)
 
 
 @settings(max_examples=1000)
-@given(st.lists(mostly_good, min_size=3, max_size=14), st.sampled_from([0, 0, 0.5, 1.1]))
-def test_an_accept_rests_on_an_unbroken_run_that_ends_within_the_last_second(script, silence):
-    (outcome, _), evidence, now = timed_run([*script, silence])
+@given(scripts)
+def test_a_verdict_rests_on_checked_frames_and_its_explanation_agrees_with_it(script):
+    (outcome, reasons), run, now, checks = play(script)
+    assert len(checks) == len(set(checks))
+    assert ("suspected_attack" in reasons) == CRITERIA.is_attack(run.attack_score)
     if outcome is Outcome.ACCEPT:
-        passing = [item.moment.seconds for item in evidence.usable if item.match >= 0.45 and item.attack < 0.5]
-        assert now.seconds - passing[-1] <= 1
-        assert (
-            np.diff([item.moment.seconds for item in evidence.usable if item.moment.seconds >= passing[-3]]).max() <= 3
-        )
-
-
-def test_a_closer_check_can_take_an_accept_back():
-    (outcome, _), evidence, now = timed_run([frame()] * 5)
-    for index in range(5):
-        evidence.revise(index, 0.9)
-    assert (outcome, evidence.verdict(now, final=True)) == ("accept", ("refer", ("suspected_attack",)))
-    assert evidence.attack_score == pytest.approx(0.9)
+        shown = [item for item in script if not isinstance(item, int | float)]
+        sound = [
+            record.moment
+            for record in run.records
+            if (item := shown[record.moment.frames - 1]).match >= 0.45 and item.whole_attack < 0.5
+            if record.moment.frames in checks and not (item.crowded or item.poor)
+        ]
+        assert len(sound) >= 3 and now.seconds - sound[-1].seconds <= 1
+    if outcome is not Outcome.RETRY and reasons != ("change_of_person",):
+        case = Case.of(run, CRITERIA, reasons, None)
+        looks_right = case.frame.attack < 0.5 if case.attacked else case.frame.match >= 0.45
+        assert looks_right == (outcome is Outcome.ACCEPT)

@@ -212,3 +212,26 @@ def test_a_poor_frame_counts_for_nothing_however_suspect(toy, holder):
     blurred = [cv2.GaussianBlur(item, (0, 0), 6) for item in frames(4, attack=True)]
     decision = toy.verify(holder, blurred + frames(5))
     assert (decision.outcome, decision.frames_used, decision.frames_seen) == ("accept", 5, 9)
+
+
+def test_a_passer_by_is_forgotten(toy, holder):
+    transaction = toy.transaction(holder, deadline=600)
+    script = [(frame(2), 0), (frame(centres=[]), 0.1), (frame(centres=[], seed=1), 120)]
+    script += [(item, 120.1 + number / 30) for number, item in enumerate(frames(5))]
+    decision = [transaction.push(*item) for item in script][-1].decision
+    assert (decision.outcome, decision.frames_used, decision.people) == ("accept", 5, ())
+
+
+def test_a_still_face_outside_the_zone_is_no_frozen_camera(toy, holder):
+    still, transaction = frame(centres=[(85, 240)]), toy.transaction(holder)
+    for tick in range(20):
+        transaction.push(cv2.putText(still.copy(), f"12:00:{tick:02}", (9, 30), 0, 1, (255, 255, 255), 2), tick / 4)
+    assert transaction.finish().reasons == ("outside_zone",)
+
+
+def test_a_second_face_that_is_missed_or_comes_late_stops_an_accept(toy, holder):
+    alone, together = frames(60, centres=[(160, 240)]), frames(60, centres=[(160, 240), (480, 240)])
+    flickering = [(together if number % 6 else alone)[number] for number in range(60)]
+    for clip in (flickering, alone[:4] + together[4:19]):
+        decision = toy.verify(holder, clip)
+        assert (decision.outcome, decision.reasons) == ("retry", ("second_face",))

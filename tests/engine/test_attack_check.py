@@ -1,6 +1,4 @@
-"""A slow PAD model runs only on a frame that decides, and no accept is given without it."""
-
-import hashlib
+"""A slow PAD model runs only on the frames that decide, and no accept is given without it."""
 
 import numpy as np
 import pytest
@@ -14,17 +12,7 @@ from toys import frame, frames
 
 @pytest.fixture
 def slow(tmp_path):
-    """The toy PAD again, as a model that names a backbone."""
-    backbone = {
-        "file": "large.bin",
-        "sha256": hashlib.sha256(b"large").hexdigest(),
-        "source": "tests",
-        "licence": "MIT",
-    }
-    crop = {"rule": "context", "size": 80, "scale": 2.7}
-    toys.write_model(tmp_path / "slow", "pad", toys.pad(), width=1, crop=crop, backbone=backbone)
-    (tmp_path / "slow" / "large.bin").write_bytes(b"large")
-    return tmp_path / "slow"
+    return toys.write_slow_pad(tmp_path / "slow")
 
 
 @pytest.fixture
@@ -34,8 +22,7 @@ def backend():
 
 @pytest.fixture
 def verifier(toy_pack, slow, backend):
-    settings = edgefr.Settings(decision={"attack_threshold": 0.4})
-    return edgefr.Verifier(pack=toy_pack, pad=[slow, toy_pack / "pad"], backend=backend, settings=settings)
+    return toys.with_slow_pad(toy_pack, slow, backend=backend)
 
 
 def answering(name, logit):
@@ -56,13 +43,13 @@ def test_it_can_lift_a_false_alarm_of_the_quick_models(verifier, backend):
         assert verifier.verify(frame(), frames()).accepted and verifier.pad(frame()).attack is False
 
 
-def test_it_runs_once_for_an_accept_and_never_for_photos(verifier, backend):
+def test_it_runs_on_each_of_an_accepts_three_frames_and_never_for_photos(verifier, backend):
     runs = []
     with backend.failing(lambda model, output: runs.append(model.manifest.name)):
         verifier.explain(verifier.enroll(frame()), frame(2))
         transaction, loading = verifier.transaction(frame()), runs.count("slow")
         assert [transaction.push(item) for item in frames(5)][-1].decision.accepted
-    assert runs.index("slow") > runs.index("embedder") and (loading, runs.count("slow")) == (1, 2)
+    assert runs.index("slow") > runs.index("embedder") and (loading, runs.count("slow")) == (1, 1 + 3)
 
 
 def test_its_fault_is_an_error(verifier, backend):

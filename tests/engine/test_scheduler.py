@@ -18,11 +18,11 @@ WAIT = 60  # seconds after which something has hung
 @pytest.mark.parametrize("options", [{}, {"background": True}, {"background": True, "where": 3}])
 def test_a_frame_does_not_wait_for_an_explanation(toy_pack, options):
     backend, began, release = FaultyBackend(), threading.Event(), threading.Event()
-    with edgefr.Verifier(pack=toy_pack, backend=backend) as verifier, ThreadPoolExecutor(1, "explaining") as pool:
+    with edgefr.Verifier(pack=toy_pack, backend=backend) as verifier, ThreadPoolExecutor(1) as pool:
         first, second, steps = verifier.enroll(frame()), verifier.enroll(frame(2)), []
 
         def hold(model, output):
-            if in_the_background() or threading.current_thread().name.startswith("explaining"):
+            if in_the_background() or threading.current_thread().name.startswith("edgefr request"):
                 steps.append(model)
                 if len(steps) > 30 * ("where" in options):  # past the bands, and into the map
                     began.set()

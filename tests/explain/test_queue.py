@@ -76,3 +76,21 @@ def test_a_copy_of_a_decision_holds_its_explanation(toy):
 def test_one_that_has_not_begun_is_made_by_its_reader(verifier, release):
     first, second = (verifier.verify(frame(), STRANGER) for _ in range(2))
     assert second.explanation.kind == "match" and first.explanation_status == "queued"
+
+
+def test_a_listener_that_fails_harms_no_decision_and_no_other_listener(verifier, release, caplog):
+    heard = []
+    verifier.on_explanation(lambda queued: 1 / 0)
+    verifier.on_explanation(lambda queued: heard.append((queued.status, threading.current_thread())))
+    decisions = [verifier.verify(frame(), frames(5), explain="always") for _ in range(QUEUE_LENGTH + 1)]
+    release.set()
+    eventually(lambda: len(heard) == len(decisions))
+    assert [record.fields()["outcome"] for record in verifier.log.chain if record.kind == "decision"] == ["accept"] * 9
+    assert sorted(status for status, _ in heard) == ["done"] * QUEUE_LENGTH + ["skipped"]
+    assert threading.current_thread() not in dict(heard).values() and "ZeroDivisionError" in caplog.text
+
+
+def test_a_listener_may_read_the_explanation(verifier):
+    read = []
+    verifier.on_explanation(lambda queued: read.append(queued.get()))
+    assert [verifier.verify(frame(), STRANGER).explanation] == read

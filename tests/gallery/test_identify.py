@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 import edgefr
 import toys
 from edgefr.core.settings import DecisionSettings
-from edgefr.decide.rules import Evidence, FrameScores, Moment, Standing, Thresholds
+from edgefr.decide.records import FrameRecord, Moment, Role
+from edgefr.decide.rules import Criteria, Standing, judge
 from edgefr.gallery.thresholds import largest_gallery, search_thresholds
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import Calibration
+from faults import FaultyBackend
 
 FRAMES = toys.frames(13)
 
@@ -99,12 +101,14 @@ def test_the_threshold_follows_the_size_until_the_data_ends(toy, toy_pack, holde
 
 
 @pytest.mark.parametrize("when", ["between frames", "after the last frame", "during the attack check"])
-def test_someone_who_is_removed_in_mid_transaction_is_not_accepted(toy, gallery, when, monkeypatch):
-    desk, transaction = edgefr.Gallery(gallery.folder), toy.transaction(gallery, explain="never")
+def test_someone_who_is_removed_in_mid_transaction_is_not_accepted(toy_pack, gallery, when, tmp_path):
+    backend, desk = FaultyBackend(), edgefr.Gallery(gallery.folder)
+    verifier = toys.with_slow_pad(toy_pack, toys.write_slow_pad(tmp_path / "slow"), backend=backend)
+    transaction = verifier.transaction(gallery, explain="never")
     for frame in FRAMES[:4]:
         transaction.push(frame, 0)
     if when == "during the attack check":
-        monkeypatch.setattr(transaction._traveller, "needs_check", lambda _: "holder" in desk and desk.remove("holder"))
+        backend.fault = lambda model, _: model.manifest.name == "slow" and "holder" in desk and desk.remove("holder")
     else:
         desk.remove("holder")
     if when != "after the last frame":
@@ -146,12 +150,13 @@ scores = st.floats(-1, 1) | st.floats(0.5, 0.8) | st.just(np.nan)
 
 @given(st.lists(st.tuples(scores, st.floats(0, 0.6)), min_size=1, max_size=14), scores, st.booleans(), st.booleans())
 def test_a_search_accepts_only_what_a_verification_at_its_threshold_would(frames, runner_up, supported, final):
-    search, verification = (Evidence(Thresholds(match, 0.5, 0.05), DecisionSettings()) for match in (0.45, 0.6))
-    for number, (match, attack) in enumerate(frames):
-        search.add(FrameScores(Moment(0, number), -1, attack, continuity=0.5))
-        verification.add(FrameScores(Moment(0, number), match, attack))
-    search.rank(Standing(0.6, 0.5, supported, runner_up), lambda moment: frames[moment.frames][0])
-    found, verified = (item.verdict(Moment(0, len(frames) - 1), final) for item in (search, verification))
+    records = [
+        FrameRecord(Moment(0, number), 0, Role.USABLE, match, attack, whole_attack=attack)
+        for number, (match, attack) in enumerate(frames)
+    ]
+    search = Criteria(0.45, 0.5, 0.05, DecisionSettings(), Standing(0.6, 0.5, supported, runner_up))
+    verification = Criteria(0.6, 0.5, 0.05, DecisionSettings())
+    found, verified = (judge(records, item, records[-1].moment, final) for item in (search, verification))
     clear = supported and runner_up < 0.5
     assert (found is not None and found.outcome == "accept") == (clear and verified == ("accept", ()))
 

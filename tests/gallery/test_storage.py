@@ -1,5 +1,6 @@
 """A gallery keeps what it was given, erases what it is told to, and searches exactly."""
 
+import gc
 import random
 import shutil
 import sqlite3
@@ -23,6 +24,7 @@ from edgefr.engine.scores import similarity, unit
 from edgefr.gallery import storage
 from edgefr.gallery.entries import parse_expiry
 from edgefr.gallery.index import Index
+from faults import full_disk
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 KEY = Key(b"the key of the fixtures, which guards nothing")
@@ -245,3 +247,49 @@ def test_format_1_still_opens_and_a_later_one_is_refused(tmp_path, key):
     alter(gallery, "PRAGMA user_version = 2")
     with pytest.raises(GalleryError, match="reads format 1, and the file has 2"):
         Gallery(folder, key)
+
+
+def test_on_a_full_disk_an_expired_entry_is_hidden_and_the_others_are_found(tmp_path, monkeypatch, caplog):
+    gallery = Gallery(tmp_path)
+    gallery.add("visitor", face(1), expires=timedelta(hours=1))
+    gallery.add("staff", face(2))
+    monkeypatch.setattr("time.time", lambda: 1e10)
+    with full_disk():
+        for opened in (gallery, Gallery(tmp_path)):
+            assert [candidate.subject for candidate in opened.search(face(1).embedding).candidates] == ["staff"]
+            assert (list(opened), len(opened), "visitor" in opened) == (["staff"], 1, False)
+    assert caplog.text.count("erasing expired entries failed") == 2 and b"visitor" in on_disk(gallery)
+    gallery.add("visitor", face(3))
+    assert list(opened) == list(Gallery(tmp_path)) == ["staff", "visitor"]
+
+
+def test_many_expired_entries_are_erased_in_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgefr.gallery.gallery._BATCH", 3)
+    gallery, other = Gallery(tmp_path), Gallery(tmp_path)
+    gallery.add_many(((f"visitor {number}", face(number)) for number in range(8)), expires=timedelta(hours=1))
+    gallery.add("staff", face(9))
+    monkeypatch.setattr("time.time", lambda: 1e10)
+    assert other.search(face(1).embedding, erase_expired=False).size == 1 and b"visitor" in on_disk(gallery)
+    gallery.expire()
+    assert b"visitor" not in on_disk(gallery) and list(other) == ["staff"]
+
+
+@pytest.mark.parametrize("fate", ["alive", "dropped", "closed"])
+def test_what_is_stored_does_not_depend_on_the_verifiers_fate(toy, toy_pack, tmp_path, fate):
+    verifier = edgefr.Verifier("cpu", pack=toy_pack)
+    reference, gallery = verifier.enroll(toys.frame()), Gallery(tmp_path)
+    if fate == "closed":
+        verifier.close()
+    elif fate == "dropped":
+        del verifier
+        gc.collect()
+    gallery.add("holder", reference)
+    assert gallery.reference("holder").to_bytes() == toy.enroll(toys.frame(), keep_image=False).to_bytes()
+
+
+def test_a_reference_that_its_lane_allows_is_added(toy_pack, tmp_path):
+    settings = edgefr.Settings(quality={"min_contrast": 200}, lanes={"lenient": {"quality": {"min_contrast": 7}}})
+    verifier = edgefr.Verifier("cpu", pack=toy_pack, settings=settings)
+    with pytest.raises(edgefr.PoorPictureError):
+        verifier.enroll(toys.frame())
+    assert Gallery(tmp_path).add("holder", verifier.enroll(toys.frame(), lane="lenient")).subject == "holder"

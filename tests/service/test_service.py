@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -74,11 +75,10 @@ def test_wild_timestamps_are_refused_and_the_widest_allowed_are_logged(service):
 
 
 def test_finish_after_a_silence_does_not_accept(service, monkeypatch):
-    monkeypatch.setattr("edgefr.decide.transaction.time", clock := SimpleNamespace(monotonic=lambda: 0))
     name = service.begin(frame())
     for item in frames(4):
         service.push(name, item)
-    clock.monotonic = lambda: 8
+    monkeypatch.setattr("edgefr.decide.clock.time", SimpleNamespace(monotonic=lambda: time.monotonic() + 8))
     assert service.json("POST", f"/v1/transactions/{name}/finish")["decision"]["reasons"] == ["stale_frames"]
 
 

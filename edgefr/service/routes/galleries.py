@@ -67,7 +67,7 @@ async def add_entry(
     """Enrols a face on the disk. `duplicates` are other subjects who seem to have the same face."""
     gate, subject, until = gate_of(request), clean_name(subject), parse_expiry(expires)
     expiry_time(until)  # so that bad input makes no gallery
-    face = await gate.run("photos", gate.verifier.enroll, await reference_of(gate, reference, reference_id))
+    face = await reference_of(gate, reference, reference_id)
     gallery = await gate.run("photos", gate.galleries.get, name, True)
     adding = partial(gallery.add, subject, face, expires=until, keep_image=keep_image, replace=replace)
     return (await gate.run("photos", adding)).to_dict()

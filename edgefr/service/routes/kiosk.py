@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -60,7 +61,7 @@ async def push_kiosk_frame(request: Request, id: str, page: Page = "", lane: Lan
     own = _lane(request, lane)
     admitted, served = own.claim(page), own.at_gate
     if admitted and served is not None and (served.id, served.source) == (id, "browser") and served.takes_from(page):
-        await gate_of(request).run("frames", served.push_upload, await frame_of(request))
+        await gate_of(request).run("frames", served.push_upload, await frame_of(request), time.monotonic())
     return _state(request, own, page, admitted)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import io
+import re
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
 
 from edgefr.core.encryption import encrypt
+from edgefr.core.errors import InputError
 from edgefr.explain.influence import Explanation
 from edgefr.service import limits, schemas
 from edgefr.service.routes.common import (
@@ -20,13 +22,13 @@ from edgefr.service.routes.common import (
     Where,
     enrolled,
     gate_of,
-    reference_of,
     reference_or_bytes,
 )
 from edgefr.service.schemas import answers
 
 router = APIRouter(tags=["photos"])
 Aligned = Annotated[bool, Form(description="take the images as finished 112×112 crops")]
+_FIELDS = {"first": "reference", "second": "probe"}  # the form's names for the pictures that `compare` counts
 
 
 @router.post("/compare", **answers(schemas.Comparison))
@@ -39,8 +41,12 @@ async def compare_photos(
 ) -> Any:
     """Compares two photos. No attack check runs, so a match is no proof that anyone is present."""
     gate = gate_of(request)
-    first = await reference_of(gate, reference, reference_id, aligned=aligned)
-    return gate.verifier.compare(first, await enrolled(gate, "probe", await probe.read(), aligned=aligned)).to_dict()
+    first, second = await reference_or_bytes(gate, reference, reference_id), await probe.read()
+    try:
+        return (await gate.run("photos", partial(gate.verifier.compare, first, second, aligned=aligned))).to_dict()
+    except InputError as error:
+        error.args = (re.sub("^(first|second) picture", lambda role: _FIELDS[role[1]], str(error)),)
+        raise
 
 
 def _picture(explanation: Explanation) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -53,7 +54,8 @@ async def push_frame(
     served = gate.transactions.get(id)
     if served.source != "upload":
         raise Refusal(409, f"this transaction takes its frames from the {served.source}")
-    return JSONResponse(await gate.run("frames", served.push_upload, await frame_of(request), timestamp, raw))
+    data = await frame_of(request)
+    return JSONResponse(await gate.run("frames", served.push_upload, data, time.monotonic(), timestamp, raw))
 
 
 @router.post("", **answers(TransactionState, 201))
