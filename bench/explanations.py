@@ -25,7 +25,7 @@ def pair(setup: Setup) -> list[np.ndarray]:
 
 
 def explaining(verifier, crops: list[np.ndarray], width: float, enrolled: bool) -> Call:
-    reference = verifier.enroll(crops[0], aligned=True) if enrolled else crops[0]
+    reference = verifier.enroll(crops[0], aligned=True).prepared(width) if enrolled else crops[0]
     return lambda: verifier.explain(reference, crops[1], width, aligned=True).to_dict()
 
 
@@ -95,7 +95,7 @@ def _attack(setup: Setup, width: float) -> Case:
 
 
 def run(setup: Setup) -> Iterator[Case]:
-    work = "From a flagged verdict to its explanation, the reference's half done during the frames, Python"
+    work = "From a flagged verdict to its explanation, Python"
     yield Case(work, partial(_after_a_verdict, setup), _loops(setup, 8))
     for width in (8, 1):
         for backend in setup.backends:

@@ -34,12 +34,11 @@ def _traveller(setup: Setup, fps: float | None, holder: bool = True, after: str 
     `after` is the `explain` of a flagged traveller just before, whose time is not counted.
     """
     verifier, frames = setup.verifier(pad=None, log=setup.folder / "standard log"), setup.frames()
-    own = verifier.enroll(frames[-1])
+    stranger = verifier.enroll(STRANGER)
+    reference = verifier.enroll(frames[-1]) if holder else stranger
 
     def call() -> Timed:
-        # A new reference each time, so that its explanation has both faces to embed.
-        reference = own if holder else verifier.enroll(STRANGER)
-        earlier = after and verifier.verify(verifier.enroll(STRANGER), paced(frames, fps), explain=after)
+        earlier = after and verifier.verify(stranger, paced(frames, fps), explain=after)
         start = time.perf_counter()
         decision = verifier.verify(reference, paced(frames, fps))
         spent = time.perf_counter() - start

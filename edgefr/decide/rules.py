@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from edgefr.core.results import Outcome
 from edgefr.core.settings import DecisionSettings
-from edgefr.decide.records import FrameRecord, Moment, Run, has_stayed, is_fresh
+from edgefr.decide.records import FrameRecord, Moment, Role, Run, has_stayed, is_fresh
 
 
 class Standing(NamedTuple):
@@ -139,11 +139,15 @@ def _verdict_when_means_pass(run: Run, criteria: Criteria, now: Moment, final: b
 
 
 def _check_ahead(run: Run, criteria: Criteria) -> Check | None:
-    """The frames that an accept would rest on are checked as they come, while the camera makes the next."""
+    """The frames that a verdict would rest on are checked as they come, while the camera makes the next."""
     settings, latest = criteria.settings, run.records[-1]
-    late_enough = len(run.usable) > settings.earliest_accept - settings.passing_frames
-    promising = run.ends_alone and criteria.passes(latest) and not criteria.is_attack(run.expected_attack_score)
-    return Check((latest,)) if late_enough and promising and not latest.checked else None
+    attacked = criteria.is_attack(run.expected_attack_score)
+    if attacked or not criteria.passes(latest):
+        due = len(run.scored) > settings.earliest_flag - settings.passing_frames
+    else:
+        due = len(run.usable) > settings.earliest_accept - settings.passing_frames
+    counts = run.ends_alone or (attacked and latest.role is Role.CROWDED)
+    return Check((latest,)) if due and counts and not latest.checked else None
 
 
 def _unchecked_grounds(run: Run, criteria: Criteria, verdict: Verdict | None) -> tuple[FrameRecord, ...]:

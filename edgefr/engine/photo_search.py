@@ -27,9 +27,9 @@ _TURNS = range(45, 360, 45)  # a face is found within half such a step of uprigh
 _LEVEL = 3  # a measured roll under this is left as it is
 _NEAR_QUARTER = 20  # a roll this near a quarter turn is levelled from that turn
 _LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
-_SMALLEST_OTHER = 1 / 12  # of the main face's width. The portrait on a card beside its holder has about 1/8
+_SMALLEST_OTHER = 1 / 10  # of the main face's width. The portrait on a card beside its holder has about 1/8
 _PROFILE = 0.55  # the eyes' distance over that from the eyes to the mouth, which is about 0.9 from the front
-_FOUND_FROM = 13  # a face's width in the detector's input
+_FOUND_FROM = 12  # a face's width in the detector's input
 
 
 class _Sighting(NamedTuple):
@@ -164,7 +164,7 @@ def find_other_faces(
     """
     narrowest = max(narrowest, _SMALLEST_OTHER * main.box[2])
     longest = max(photo.width, photo.height)
-    sides = (FRAME_SIDE, 640, LARGEST_SIDE)
+    sides = (FRAME_SIDE, 640, 960, LARGEST_SIDE)
     fine = next((side for side in sides if side * narrowest >= _FOUND_FROM * longest), LARGEST_SIDE)
     turn = -90 * round(_Sighting(main, 0).roll / 90)
     centre = (photo.width / 2, photo.height / 2)

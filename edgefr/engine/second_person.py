@@ -13,7 +13,7 @@ from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.quality import reference_problems
 from edgefr.engine.scores import similarity
 
-_PALE = 0.4  # the darkest tones over the lightest. A face's are mostly under 0.3, and a ghost portrait's over 0.5
+_PALE = 0.5  # the darkest tones over the lightest. A face's are mostly under 0.3, and a ghost portrait's over 0.6
 _PALE_THRESHOLD = 0.5  # of the match threshold. Under print, a ghost portrait often falls short of the whole
 _BLOCK = 4  # pixels: wider than the strokes of the letters that are printed over a ghost portrait
 
