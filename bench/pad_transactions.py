@@ -36,7 +36,7 @@ def outcome(verifier: edgefr.Verifier, picture: np.ndarray, random: np.random.Ge
     except edgefr.InputError:
         return "no_reference"
     for index, frame in enumerate(shaken(picture, random)):
-        if transaction.push(frame, index / 30).decision:
+        if transaction.push(frame, index / 30, recorded=True).decision:
             break
     return str(transaction.finish().outcome)
 
