@@ -42,13 +42,15 @@ class Enroller:
     def __init__(self, scheduler: Scheduler, key: Key | None) -> None:
         self._scheduler, self._key = scheduler, key
 
-    def reference(self, face: FaceLike, aligned: bool, pack: Pack, limits: QualitySettings, alone: bool) -> Reference:
-        """Refuses a poor face by a lane's `pack` and `limits`. With `alone`, it also refuses a photo of two people."""
+    def reference(
+        self, face: FaceLike, aligned: bool, pack: Pack, limits: QualitySettings, one_person: bool
+    ) -> Reference:
+        """Refuses a poor face by a lane's `pack` and `limits`. With `one_person`, it refuses a photo of two."""
         given = self._read(face, aligned)
         if isinstance(given, Reference):
             _check_quality(given, math.inf, images.name_of(face), pack, limits)
             return replace(given, _maker=self)
-        job = partial(_enrol_photo, photo=given, pack=pack, limits=limits, alone=alone)
+        job = partial(_enrol_photo, photo=given, pack=pack, limits=limits, one_person=one_person)
         return replace(self._scheduler.run(Priority.REQUEST, job), _maker=self)
 
     def subject(self, face: FaceLike, aligned: bool) -> Subject:
@@ -102,8 +104,8 @@ def _main_face(pipeline: Pipeline, photo: _Photo) -> AlignedFace:
     return aligned_face(pipeline, photo.source, photo.name)
 
 
-def _enrol_photo(pipeline: Pipeline, photo: _Photo, pack: Pack, limits: QualitySettings, alone: bool) -> Reference:
-    if alone and not photo.aligned:
+def _enrol_photo(pipeline: Pipeline, photo: _Photo, pack: Pack, limits: QualitySettings, one_person: bool) -> Reference:
+    if one_person and not photo.aligned:
         main, *others = aligned_faces(pipeline, photo.source, photo.name, limits.min_reference_width)
     else:
         main, others = _main_face(pipeline, photo), []

@@ -208,7 +208,7 @@ class Verifier:
         A `lane` has its own limits.
         """
         own = self.lane(lane)
-        reference = self._enroller.reference(photo, aligned, own.pack, own.settings.quality, alone=True)
+        reference = self._enroller.reference(photo, aligned, own.pack, own.settings.quality, one_person=True)
         if keep_image:
             return reference.prepared() if prepare else reference
         check_explainable(reference, Bands())
@@ -219,7 +219,7 @@ class Verifier:
 
         def enrolled(role: str, face: FaceLike) -> Reference:
             with _named(role, face):
-                return self._enroller.reference(face, aligned, self.pack, self.settings.quality, alone=False)
+                return self._enroller.reference(face, aligned, self.pack, self.settings.quality, one_person=False)
 
         # Decoding takes only one core. Arrays stay on this thread, whose CUDA stream may still be writing them.
         beside = self._backend.device.requests_at_once > 1 and isinstance(second, str | os.PathLike | bytes)

@@ -1,4 +1,4 @@
-"""Copies a log while gates go on writing to it. A backup that is killed leaves nothing that an erasure would miss."""
+"""Copies a log while gates go on writing to it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from edgefr.audit.hash_chain import FILE
+from edgefr.audit.hash_chain import FILE, UNFINISHED
 from edgefr.audit.log import AuditLog
 from edgefr.core.errors import InputError, LogError
 from edgefr.core.files import copy_whole
@@ -24,9 +24,12 @@ def back_up(log: AuditLog, folder: Path, evidence: bool = False) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with _nameless_database(folder) as (database, file):
             log.chain.copy_to(database)
+            if evidence:
+                (folder / UNFINISHED).touch(0o600)
             copy_whole(file, folder / FILE)
         if evidence:  # after the database, so that no picture is ever there without its record
             _copy_pictures(log, folder)
+        (folder / UNFINISHED).unlink(missing_ok=True)
     except (sqlite3.Error, OSError) as error:
         raise LogError(f"cannot copy the log into {folder}: {error}") from error
 

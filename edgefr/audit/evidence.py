@@ -77,3 +77,11 @@ def delete(pictures: Iterable[Path]) -> None:
             fault = error
     if fault is not None:
         raise LogError(f"cannot erase evidence: {fault}") from fault
+
+
+def written_before(picture: Path, moment: float) -> bool:
+    """`moment` is in Unix time. It is false of a picture that has gone."""
+    try:
+        return picture.stat().st_mtime <= moment
+    except FileNotFoundError:
+        return False

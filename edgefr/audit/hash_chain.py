@@ -17,6 +17,7 @@ from edgefr.audit.records import FIRST_HASH, Record, check_chain, split
 from edgefr.core.errors import InputError, LogError
 
 FILE = "audit.sqlite"
+UNFINISHED = "unfinished-backup"  # an empty file beside it, until a backup has all its pictures
 _PAGE = 1000  # records in one read, so that a long one holds up no writer
 _LEAST_FREE_BYTES = 2**18  # on a disk that can take a decision
 # SQLite overwrites a row in place if its size stays. A shorter one would move its neighbours, and leave copies of them.
@@ -165,6 +166,8 @@ class HashChain:
     def verify(self, known: str | None = None) -> tuple[int, str, str | None]:
         """How many records are sound, the last one's hash, and what is wrong. `known` is a hash noted earlier."""
         count, head, problem = check_chain(self, self.last_number(), known)
+        if problem is None and self.path.with_name(UNFINISHED).exists():
+            problem = f"this backup was cut short, and lacks pictures: make another, or to keep it delete {UNFINISHED}"
         return count, head, problem or self._find_unerased_text(count)
 
     def _find_unerased_text(self, count: int) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder, delete
+from edgefr.audit.evidence import MAX_DAYS, EvidenceFolder, delete, written_before
 from edgefr.audit.hash_chain import HashChain, time_text
 from edgefr.audit.locks import PROCESS_LOCK
 from edgefr.audit.records import Record
@@ -30,6 +31,7 @@ LogEntry = dict[str, Any]  # a decision's record, with its latest explanation, a
 MAX_RETENTION_DAYS = 36_500
 _EVERY_DECISION = Search()
 _EXPIRY_SECONDS = 60  # between two looks for what has expired, at most
+_RETRY_SECONDS = 0.5
 _ERASED_AT_ONCE = 100
 _PAUSE_SECONDS = 0.005  # between two batches of erasures, in which a decision that waits gets the log
 _LOST_AFTER = timedelta(minutes=10)  # an explanation that is still queued then was lost to a kill
@@ -57,8 +59,6 @@ class AuditLog:
         self.evidence = EvidenceFolder(self.chain.path.parent / "evidence", find_key(key))
         self.unlogged = 0  # decisions that ended in `error` with no record, since the last `gap` record
         self._corrections: dict[str, LogEntry] = {}  # by decision: what has to take the place of its record
-        self._with_pictures: set[str] = set()  # decisions whose pictures are known to have their record
-        self._is_writer = create
         period = min(_EXPIRY_SECONDS, 8640 * (retention_days or 1))  # a tenth of a short retention
         self._chores, self._housekeeping = Chores(), Housekeeping(period)
         self._housekeeping.run_now(self._keep_house)
@@ -66,9 +66,6 @@ class AuditLog:
     def _keep_house(self, stop: threading.Event) -> None:
         with self._chores.doing("deleting expired evidence"):
             self.evidence.expire()
-        if self._is_writer:  # one who only inspects a log that has lost records must not lose their pictures too
-            with self._chores.doing("deleting evidence that has no record"):
-                self.delete_orphans()
         if self.retention_days is not None:
             with self._chores.doing("erasing decisions past their retention"):
                 self.erase_older_than(self.retention_days, stop)
@@ -108,7 +105,7 @@ class AuditLog:
                 kept = self.evidence.keep(decision, encoded, days) if days and encoded else None
                 self.chain.append("decision", decision, lambda: (correction() or body) | {"evidence": kept})
             except BaseException:
-                with suppress(LogError):  # the housekeeping tries again
+                with suppress(LogError):  # they still expire
                     delete(self.evidence.files().get(decision, ()) if encoded else ())
                 raise
             if (corrected := correction()) is not None:
@@ -121,11 +118,18 @@ class AuditLog:
         with PROCESS_LOCK:
             if decision in self._corrections:  # its first record was written, and must not stand
                 self._corrections[decision] = body | {"evidence": None}
+                threading.Thread(target=self._insist, name="edgefr log correction", daemon=True).start()
                 return
             try:
                 self.chain.append("decision", decision, body | {"evidence": None})
             except LogError:
                 self.unlogged += 1
+
+    def _insist(self) -> None:
+        """Tries the corrections again until they are written, since other processes read the record before them."""
+        while self._corrections and not self._housekeeping.stop.wait(_RETRY_SECONDS):
+            with self._chores.doing("correcting the record of an accept"):
+                self._write_backlog()
 
     def add_explanation(self, decision: str, status: str, explanation: LogEntry | None, error: str | None) -> None:
         self.chain.append("explanation", decision, {"status": status, "explanation": explanation, "error": error})
@@ -149,7 +153,10 @@ class AuditLog:
 
     def erase(self, decision: str) -> LogEntry:
         """Erases a decision's label, notes and pictures for good. Doing it again changes nothing."""
-        self._erase([self.known_entry(decision)["id"]], "request", self.evidence.files())
+        pictures = self.evidence.files()
+        if self.entry(decision) is None:  # a kill may have left its pictures, with no record
+            delete(pictures.get(decision, ()))
+        self._erase([self.known_entry(decision)["id"]], "request", pictures)
         return self.known_entry(decision)
 
     def erase_older_than(self, days: float, stop: threading.Event | None = None) -> int:
@@ -157,13 +164,13 @@ class AuditLog:
         _check_age(days)
         self.chain.upgrade()
         count, oldest = 0, time_text(datetime.now(timezone.utc) - timedelta(days))
-        self.delete_orphans()
         pictures, stop = self.evidence.files(), stop or threading.Event()
         while due := self.chain.select(f"WHERE {UNERASED} AND time < ? LIMIT {_ERASED_AT_ONCE}", (oldest,)):
             self._erase(decisions := list(dict.fromkeys(record.decision for record in due)), "retention", pictures)
             count += len(decisions)
             if stop.wait(_PAUSE_SECONDS):
-                break
+                return count
+        self._delete_orphans(pictures, days)
         return count
 
     def _erase(self, decisions: Sequence[str], cause: str, pictures: Mapping[str, list[Path]]) -> None:
@@ -181,15 +188,11 @@ class AuditLog:
             found.update(decision for decision, entry in entries.items() if entry.get("evidence"))
         return found
 
-    def delete_orphans(self) -> None:
-        """Deletes the pictures that no record names, as a kill leaves them. No erasure could find them.
-
-        A decision's pictures are written while the log is held, so whoever reads the log next sees their record too.
-        """
-        pictures = self.evidence.files()
-        self._with_pictures &= pictures.keys()
-        self._with_pictures |= self.recorded_pictures(list(pictures.keys() - self._with_pictures))
-        delete(path for decision in pictures.keys() - self._with_pictures for path in pictures[decision])
+    def _delete_orphans(self, pictures: Mapping[str, list[Path]], days: float) -> None:
+        """Deletes the pictures of that age that no record names, as a kill during a write leaves them."""
+        latest = time.time() - days * 86400
+        old = [decision for decision, paths in pictures.items() if written_before(paths[0], latest)]
+        delete(path for decision in set(old) - self.recorded_pictures(old) for path in pictures[decision])
 
     def entry(self, decision: str) -> LogEntry | None:
         return self.entries_of([decision]).get(decision)
@@ -206,7 +209,7 @@ class AuditLog:
             entries = _entries_in(self.chain.select(clauses, decisions))
             for decision in entries.keys() & self._corrections.keys():
                 body = self._corrections[decision]
-                entries[decision] |= body | {"final_outcome": body["outcome"]}
+                entries[decision] |= body | {"final_outcome": body["outcome"], "waiting": body["outcome"] == "error"}
         return entries
 
     def entries(self, search: Search = _EVERY_DECISION, before: int | None = None) -> Iterator[LogEntry]:

@@ -46,23 +46,23 @@ class Housekeeping:
         self._period = period
         self._due = 0.0
         self._thread: threading.Thread | None = None
-        self._stop = threading.Event()
+        self.stop = threading.Event()
 
     def run_now(self, job: Callable[[threading.Event], None]) -> None:
         """Runs it on this thread."""
         self._due = time.monotonic() + self._period
-        job(self._stop)
+        job(self.stop)
 
     def start_if_due(self, job: Callable[[threading.Event], None]) -> None:
         running = self._thread is not None and self._thread.is_alive()
-        if time.monotonic() >= self._due and not running and not self._stop.is_set():
+        if time.monotonic() >= self._due and not running and not self.stop.is_set():
             self._due = time.monotonic() + self._period
-            thread = threading.Thread(target=job, args=(self._stop,), name="edgefr housekeeping", daemon=True)
+            thread = threading.Thread(target=job, args=(self.stop,), name="edgefr housekeeping", daemon=True)
             with suppress(RuntimeError):  # Python is exiting
                 thread.start()
                 self._thread = thread
 
     def close(self) -> None:
-        self._stop.set()
+        self.stop.set()
         if self._thread is not None:
             self._thread.join()

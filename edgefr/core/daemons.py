@@ -23,16 +23,15 @@ class DaemonPool:
         self._dismiss = weakref.finalize(self, _dismiss, self._workers)
         self._dismiss.atexit = False  # work that is finished at the exit still needs them
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
+    def submit(self, job: Callable[[], T], future: Future[T]) -> None:
+        """`future` gets the job's result. The caller makes it, so that not even Ctrl-C can lose track of the job."""
         try:
             worker = self._idle.pop()
         except IndexError:
             worker = _Worker(self._name, self._idle)
             worker.start()
             self._workers.append(worker)
-        future: Future[T] = Future()
         worker.jobs.put((job, future))
-        return future
 
     def close(self) -> None:
         """Waits for the idle threads to end. A busy one ends after its job."""
@@ -59,6 +58,9 @@ class _Worker(threading.Thread):
         if (next_job := self.jobs.get()) is None:
             return False
         job, future = next_job
+        if not future.set_running_or_notify_cancel():
+            self._idle.append(self)
+            return True
         try:
             settle = partial(future.set_result, job())
         except BaseException as error:

@@ -85,7 +85,7 @@ def copy_whole(source: BinaryIO, path: Path) -> None:
         shutil.copyfileobj(source, file)
         file.flush()
         os.fsync(handle)
-        # With a folder's handle, which an absolute path overrides, Python calls `linkat` and follows the link.
+        # Any `src_dir_fd` makes Python call `linkat`, which follows the link. An absolute path does not use it.
         os.link(f"/proc/self/fd/{handle}", path, src_dir_fd=handle)
     _sync_folder(path.parent)
 

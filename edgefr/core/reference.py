@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Protocol
 
@@ -69,6 +70,12 @@ class Reference:
         if bands in self.masked or self.crop is None or self._maker is None:
             return self
         return replace(self, masked={**self.masked, bands: self._maker.masked_embeddings(self.crop, bands)})
+
+    def __copy__(self) -> Reference:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Reference:
+        return replace(Reference(**deepcopy(self.__getstate__(), memo)), _maker=self._maker)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_maker": None}

@@ -80,7 +80,7 @@ class Decision(Result):
 
 
 def overruled(decision: Decision, outcome: Outcome, reasons: tuple[str, ...], error: str | None = None) -> Decision:
-    """Returns the decision as a `retry` or an `error`, which names no subject. An error is not explained either."""
+    """Returns the decision as a `retry` or an `error`, which names no subject and has no explanation."""
     return replace(
         decision,
         outcome=outcome,
@@ -88,5 +88,5 @@ def overruled(decision: Decision, outcome: Outcome, reasons: tuple[str, ...], er
         error=error,
         subject=None,
         candidates=() if decision.accepted else decision.candidates,
-        queued=None if outcome is Outcome.ERROR else decision.queued,
+        queued=None,
     )

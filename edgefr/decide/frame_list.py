@@ -39,7 +39,7 @@ class FrameList:
         if alone:
             role = Role.USABLE if self._is_same_person(run, analysis) else Role.OTHER_PERSON
         else:  # the followed "face" may be a hand, so it proves no change of person either
-            role = Role.POOR if quality.problems else Role.CROWDED
+            role = Role.CROWDED_AND_POOR if quality.problems else Role.CROWDED
         quick = math.nan if analysis.attack_score is None else analysis.attack_score
         whole = quick if self._quick_is_whole else None
         record = FrameRecord(moment, run, role, match_of(analysis, self._reference), quick, whole, second_face, picture)
@@ -69,12 +69,12 @@ class FrameList:
     def _has_left(self, second_face: SecondFace | None, now: Moment) -> bool:
         """A detector misses a face now and then. So no accept comes until it has been unseen as often as it was seen.
 
-        A hand that was once taken for a face thus costs no more than a new run.
+        An accept's own frames count towards that, so a hand that was once taken for a face costs only a new run.
         """
         if second_face is None:
             return True
         unseen = now.frames - second_face.last_seen.frames
-        return unseen + self._criteria.settings.earliest_accept > second_face.sightings
+        return unseen + self._criteria.settings.passing_frames > second_face.sightings
 
     def _run_of(self, moment: Moment, alone: bool) -> int:
         """A run is named after its first frame. Whoever is left after a crowd starts a new one."""
@@ -91,7 +91,7 @@ class FrameList:
 
     def _make_room(self) -> None:
         """The next record will say all that a poor one before it does."""
-        if self.records and self.records[-1].role is Role.POOR:
+        if self.records and self.records[-1].role is Role.CROWDED_AND_POOR:
             self.records.pop()
         crowded = [index for index, record in enumerate(self.records) if record.role is Role.CROWDED]
         if len(crowded) >= _CROWDED_KEPT:

@@ -41,7 +41,7 @@ class Role(enum.Enum):
 
     USABLE = "a good face, alone: only these count towards an accept"
     CROWDED = "a good face with a second in view: it counts only towards an attack"
-    POOR = "a poor face with a second in view: its scores count for nothing"
+    CROWDED_AND_POOR = "a poor face with a second in view: its scores count for nothing"
     OTHER_PERSON = "a good face, alone, that is not the one of the run's earlier frames"
 
 
@@ -66,7 +66,7 @@ class FrameRecord:
     moment: Moment
     run: int
     role: Role
-    match: float  # against the reference
+    match: float  # against the reference. A search has none, and scores copies against its best candidate
     quick_attack: float  # by the models that every frame gets
     whole_attack: float | None = None  # by the whole attack check, once this frame itself has had it
     second_face: SecondFace | None = None  # until its last sighting is stale
@@ -74,7 +74,8 @@ class FrameRecord:
 
     @property
     def crowded(self) -> bool:
-        return self.role in (Role.CROWDED, Role.POOR)
+        """Whether a second face counts as in view, even if it was missed in this frame."""
+        return self.role in (Role.CROWDED, Role.CROWDED_AND_POOR)
 
     @property
     def checked(self) -> bool:
@@ -103,7 +104,7 @@ class Run:
     @cached_property
     def scored(self) -> list[FrameRecord]:
         """The frames whose attack scores count."""
-        return [record for record in self.records if record.role is not Role.POOR]
+        return [record for record in self.records if record.role is not Role.CROWDED_AND_POOR]
 
     @property
     def other_person(self) -> FrameRecord | None:

@@ -44,7 +44,7 @@ class Criteria(NamedTuple):
         return score is not None and not score < self.attack_threshold
 
     def passes(self, frame: FrameRecord) -> bool:
-        """Whether a frame passes both tests by itself, as far as is known."""
+        """Whether a frame passes both tests by itself, as far as is known. `judge` has it checked before it counts."""
         return frame.match >= self.match_threshold and frame.attack < self.attack_threshold
 
 
@@ -62,7 +62,7 @@ class Check(NamedTuple):
 
 
 class Forget(NamedTuple):
-    """This run has ended with no verdict, and did not look like an attack. Drop it, and ask again."""
+    """This run has ended with no verdict, and showed no attack. Drop it, and ask again."""
 
     run: int
 
@@ -74,7 +74,11 @@ def judge(
     if not records:
         return None
     run = Run.oldest(records)
-    ended = len(run.records) < len(records) or not has_stayed(run.records[-1].moment, now, criteria.settings)
+    later = records[len(run.records) :]
+    stayed = has_stayed(run.records[-1].moment, later[0].moment if later else now, criteria.settings)
+    if later and stayed and len(run.scored) < criteria.settings.passing_frames:
+        return Forget(records[0].run)  # a second face cut it short, and so few frames prove no attack
+    ended = bool(later) or not stayed
     verdict = _alarm(run, criteria, final or ended)
     if verdict is None and not ended and not criteria.is_attack(run.expected_attack_score):
         verdict = _verdict_on_match(run, criteria, now, final)
@@ -139,7 +143,10 @@ def _verdict_when_means_pass(run: Run, criteria: Criteria, now: Moment, final: b
 
 
 def _check_ahead(run: Run, criteria: Criteria) -> Check | None:
-    """The frames that a verdict would rest on are checked as they come, while the camera makes the next."""
+    """The frames that a verdict would rest on are checked as they come, while the camera makes the next.
+
+    By default those are frames 3 to 5 of an accept, and 10 to 12 of a flag.
+    """
     settings, latest = criteria.settings, run.records[-1]
     attacked = criteria.is_attack(run.expected_attack_score)
     if attacked or not criteria.passes(latest):

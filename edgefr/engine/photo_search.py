@@ -27,7 +27,9 @@ _TURNS = range(45, 360, 45)  # a face is found within half such a step of uprigh
 _LEVEL = 3  # a measured roll under this is left as it is
 _NEAR_QUARTER = 20  # a roll this near a quarter turn is levelled from that turn
 _LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
-_SMALLEST_OTHER = 1 / 10  # of the main face's width. The portrait on a card beside its holder has about 1/8
+_SIDES = (FRAME_SIDE, 480, 640, 960, LARGEST_SIDE)  # of the views in which other faces are looked for
+# Of the main face's width, that those views must show. The portrait on a card beside its holder has about 1/8.
+_SMALLEST_UPRIGHT, _SMALLEST_TURNED = 1 / 14, 1 / 10
 _PROFILE = 0.55  # the eyes' distance over that from the eyes to the mouth, which is about 0.9 from the front
 _FOUND_FROM = 12  # a face's width in the detector's input
 
@@ -162,20 +164,25 @@ def find_other_faces(
 
     Those in profile are left out: they are bystanders, since no document shows a profile.
     """
-    narrowest = max(narrowest, _SMALLEST_OTHER * main.box[2])
     longest = max(photo.width, photo.height)
-    sides = (FRAME_SIDE, 640, 960, LARGEST_SIDE)
-    fine = next((side for side in sides if side * narrowest >= _FOUND_FROM * longest), LARGEST_SIDE)
-    turn = -90 * round(_Sighting(main, 0).roll / 90)
-    centre = (photo.width / 2, photo.height / 2)
-    found = [main]
-    # A fine view may miss a large face, which the search for the main one has then counted.
-    for side in sorted({fine, FRAME_SIDE} if main.count > 1 else {fine}):
-        for face in detect_all(_centred(centre, side, longest / side, PHOTO_SIMILAR_SIZE, turn)):
-            known = any(holds(face, other.centre) and holds(other, face.centre) for other in found)
+
+    def side_for(share: float) -> int:
+        needed = _FOUND_FROM * longest / max(narrowest, share * main.box[2])
+        return next((side for side in _SIDES if side >= needed), LARGEST_SIDE)
+
+    upright = -90 * round(_Sighting(main, 0).roll / 90)
+    looks = [(side_for(_SMALLEST_UPRIGHT), upright)]
+    if main.count > 1 and looks[0][0] != FRAME_SIDE:  # a fine view may miss a large face that was counted before
+        looks.append((FRAME_SIDE, upright))
+    looks += [(side_for(_SMALLEST_TURNED), upright + turn) for turn in (90, 180, 270)]  # a card may be any way up
+    found = [_Sighting(main, upright)]
+    for side, turn in looks:
+        view = _centred((photo.width / 2, photo.height / 2), side, longest / side, PHOTO_SIMILAR_SIZE, turn)
+        for face in detect_all(view):
+            known = any(holds(face, other.centre) and holds(other, face.centre) for other, _ in found)
             if not known and face.box[2] >= 0.8 * narrowest:  # a closer look may find it wider
-                found.append(face)
-    placed = (_placed_exactly(detect, face, turn, detector) for face in found[1:])
+                found.append(_Sighting(face, turn))
+    placed = (_placed_exactly(detect, face, turn, detector) for face, turn in found[1:])
     return [face for face in placed if face is not None and not _is_in_profile(face)]
 
 

@@ -16,7 +16,7 @@ from edgefr.core.results import Analysis, Face, Origin, stopwatch
 from edgefr.core.settings import Settings
 from edgefr.engine import quality
 from edgefr.engine.batches import BatchRunner, MakeVariants
-from edgefr.engine.health import Health
+from edgefr.engine.health import Health, Network
 from edgefr.engine.photo_search import find_main_face, find_other_faces, search_photo
 from edgefr.engine.plans import Plan, PlanRunner
 from edgefr.engine.scores import attack_scores, similarity, unit
@@ -48,7 +48,7 @@ class Pipeline:
         health: Health | None = None,
     ) -> None:
         """`give_way` is called between the steps of a batch, and may wait. `health` is told how each model does."""
-        self._health = health or Health()
+        self._health, self._detecting = health or Health(), Network(pack.detector)
         self.pack, self.backend, self.settings = pack, backend, settings or Settings()
         self.origin = Origin(pack=pack.name, backend=describe(backend))
         self._device = backend.device
@@ -75,8 +75,7 @@ class Pipeline:
         """
         frame, timings, settings = as_photo(picture).ready(), self._plans.timings, settings or self.settings
         timings.clear()
-        face_models = (*[self.pack.embedder] * embed, *self.pack.quick_pad)
-        with self._on_device(self.pack.detector, *face_models):
+        with self._on_device(self._detecting, *self._face_networks(embed)):
             with stopwatch(timings, "frame"):
                 window = picture_window(frame)
                 set_picture(self._device, self._buffers.scene, frame, window)
@@ -84,13 +83,11 @@ class Pipeline:
                 face = self._run_on_view(frame_view(frame, window, settings, anchor), plan)
                 if face is None and search and (face := search_photo(self._run_on_view, frame.width, frame.height)):
                     self._run_on_face(face, plan)
-            self._health.note_success([self.pack.detector])
+            self._health.note_success([self._detecting])
             if face is None:
                 return Analysis(**self.origin, timings=dict(timings))
-            (crop,), logits = self._align.crops(), [output for pad in self._pads for output in pad.outputs()]
-            embedding = unit(self._embed.outputs()[0]) if embed else None
-            pad_scores = tuple(float(score) for score in map(attack_scores, self.pack.quick_pad, logits))
-            self._health.note_success(face_models)
+            (crop,) = self._align.crops()
+            embedding, pad_scores = self._read_face_networks(embed)
             small_copy = partial(self._reducer.reduce, frame, _COLOUR_SIDE)
             return Analysis(
                 **self.origin,
@@ -104,10 +101,17 @@ class Pipeline:
                 timings=dict(timings),
             )
 
+    def try_frame_networks(self, picture: Picture, face: Face) -> None:
+        """Runs every network that a frame gets, with `face` standing in if the detector finds none."""
+        if self.analyze(picture).face is None:
+            with self._on_device(*self._face_networks(embed=True)):
+                self._run_on_face(face, self._frame_plan(embed=True))
+                self._read_face_networks(embed=True)
+
     def locate(self, picture: Picture) -> Face | None:
         """The face that `analyze` finds with `search`, and nothing more."""
         frame = as_photo(picture).ready()
-        with self._on_device(self.pack.detector):
+        with self._on_device(self._detecting):
             set_picture(self._device, self._buffers.scene, frame)
             face = self._run_on_view(frame_view(frame, picture_window(frame), self.settings))
             return face or search_photo(self._run_on_view, frame.width, frame.height)
@@ -129,16 +133,16 @@ class Pipeline:
     def main_face(self, picture: Picture, name: str) -> tuple[Face, np.ndarray]:
         """A photo's main face, and its aligned crop. `name` is what an error calls the photo."""
         photo = as_photo(picture).ready()
-        with self._on_device(self.pack.detector):
+        with self._on_device(self._detecting):
             set_picture(self._device, self._buffers.scene, photo)
             face = find_main_face(self._run_on_view, photo, name, self.pack.detector)
-            self._health.note_success([self.pack.detector])
+            self._health.note_success([self._detecting])
             return face, self._aligned_crop(face)
 
     def other_faces(self, photo: Frame, main: Face, narrowest: float) -> list[tuple[Face, np.ndarray]]:
         """A photo's faces other than `main`, from about `narrowest` pixels wide, each with its aligned crop."""
         detector = self.pack.detector
-        with self._on_device(detector):
+        with self._on_device(self._detecting):
             set_picture(self._device, self._buffers.scene, photo.ready())
             faces = find_other_faces(self._run_on_view, self._all_in_view, photo, main, narrowest, detector)
             return [(face, self._aligned_crop(face)) for face in faces]
@@ -150,9 +154,12 @@ class Pipeline:
 
     def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
         """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
-        with self._on_device(model):
+        network = Network(model, for_crops=True)
+        with self._on_device(network):
             outputs = self._batches.run_masked(model, np.asarray(crops), bands)
-        self._health.note_success([model])
+            if model == self.pack.embedder:
+                unit(outputs)  # which raises for an embedding of zeros
+        self._health.note_success([network])
         return outputs
 
     def run_in_batches_of(self, size: int, model: Model, crops: Sequence[np.ndarray]) -> np.ndarray:
@@ -163,13 +170,11 @@ class Pipeline:
         return np.concatenate(outputs)[: len(crops)]
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
-        outputs = self.run_crops(self.pack.embedder, crops, bands)
-        with self._on_device(self.pack.embedder):  # an embedding of zeros is a fault too
-            return unit(outputs)
+        return unit(self.run_crops(self.pack.embedder, crops, bands))
 
     def score_variants(self, pair: Sequence[np.ndarray], bands: Bands, make: MakeVariants) -> np.ndarray:
         """The match score of each pair that `make` puts together from the bands of `pair`."""
-        with self._on_device(self.pack.embedder):
+        with self._on_device(Network(self.pack.embedder, for_crops=True)):
             embeddings = unit(self._batches.run_variants(self.pack.embedder, np.asarray(pair), bands, make))
         return similarity(embeddings[:, 0], embeddings[:, 1])
 
@@ -178,6 +183,16 @@ class Pipeline:
     def _frame_plan(self, embed: bool) -> Plan:
         branches = (self._embed if embed else self._align, *self._pads, *self._slow_pad_crops)
         return Plan(then=self._balance, side_by_side=branches)
+
+    def _face_networks(self, embed: bool) -> list[Network]:
+        return [Network(model) for model in (*[self.pack.embedder] * embed, *self.pack.quick_pad)]
+
+    def _read_face_networks(self, embed: bool) -> tuple[np.ndarray | None, tuple[float, ...]]:
+        """The embedding and each quick PAD model's attack score, once a frame's plan has run on a face."""
+        logits = [output for pad in self._pads for output in pad.outputs()]
+        embedding = unit(self._embed.outputs()[0]) if embed else None
+        self._health.note_success(self._face_networks(embed))
+        return embedding, tuple(float(score) for score in map(attack_scores, self.pack.quick_pad, logits))
 
     def _run_on_view(self, view: View, plan: Plan = _ONLY_FIND) -> Face | None:
         """Finds a face in `view`, and runs `plan` on it."""
@@ -229,17 +244,17 @@ class Pipeline:
         return tuple(RunNetwork(self.backend, cropping, self._buffers) for cropping in self._pad_crops)
 
     @contextmanager
-    def _on_device(self, *models: Model) -> Iterator[None]:
-        """A fault inside is charged to all of `models`: one graph may run them together."""
+    def _on_device(self, *networks: Network) -> Iterator[None]:
+        """A fault inside is charged to all of `networks`: one graph may run them together."""
         try:
             with self._device.current():
                 yield
         except DeviceError as error:
-            self._health.note_failure(models, str(error))
+            self._health.note_failure(networks, str(error))
             raise
         except EdgefrError:
             raise
         except Exception as error:  # each engine has its own errors
             fault = DeviceError(f"{self.origin['backend']} failed: {' '.join(str(error).split())}")
-            self._health.note_failure(models, str(fault))
+            self._health.note_failure(networks, str(fault))
             raise fault from error

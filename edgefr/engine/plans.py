@@ -12,7 +12,7 @@ from edgefr.engine.health import Health
 from edgefr.engine.stages import FindFace, FrameBuffers, Stage
 from edgefr.ops.device import Device, Work
 
-_KEPT = 16  # photos use up to 8 plans, and each shape of frame one or two
+_KEPT = 16  # photos use up to 10 plans, and each shape of frame one or two
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, nullcontext
@@ -61,8 +62,10 @@ class Scheduler:
         self.closed = False
         self._pace = _BackgroundPace()
         self._idle: dict[Priority, list[Pipeline]] = {priority: [] for priority in Priority}
+        self._jobs: set[Future[Any]] = set()  # that have not ended
         self.restart()
         restart_after_fork(self)
+        weakref.finalize(self, _wait_for_all, self._jobs, self.health)  # a thread in a kernel at the exit would abort
 
     def restart(self) -> None:
         device = self._backend.device
@@ -74,7 +77,7 @@ class Scheduler:
         self._places = {priority: threading.Semaphore(count) for priority, count in counts.items()}
         self._pace.gaps = GapFinder()
         self._threads = {priority: DaemonPool(f"edgefr {priority.name.lower()}") for priority in Priority}
-        self._jobs: set[Future[Any]] = set()  # that a caller is waiting for
+        self._jobs.clear()
         self._closing = threading.Lock()
 
     def check_usable(self) -> None:
@@ -89,33 +92,30 @@ class Scheduler:
         A job that was given up may still end later, so it must change nothing that the caller goes on to use.
         Background jobs take turns, and keep to the gaps between frames until `hurry` is set.
         """
-        with self._closing:
-            self.check_usable()
-            future = self._threads[priority].submit(partial(self._run_job, priority, job, hurry))
-            self._jobs.add(future)
+        hurry = hurry or threading.Event()
+        future: Future[T] = Future()
         try:
-            self._wait_for(future)
-        except KeyboardInterrupt:  # the job may be reading the caller's frame
-            if priority is not Priority.BACKGROUND:
-                self._wait_for(future)
+            with self._closing:
+                self.check_usable()
+                self._jobs.add(future)
+                future.add_done_callback(self._jobs.discard)
+                self._threads[priority].submit(partial(self._run_job, priority, job, hurry), future)
+            _wait_for_all({future}, self.health)
+        except BaseException:  # even after Ctrl-C, a job that has begun may be reading the caller's frame
+            hurry.set()
+            if not future.cancel():
+                _wait_for_all({future}, self.health)
             raise
-        finally:
-            self._jobs.discard(future)
         if not future.done():
             raise DeviceError(f"{self.origin['backend']} hangs: {self.health.hang() or 'a network answered late'}")
         return future.result()
 
-    def _wait_for(self, future: Future[Any]) -> None:
-        """Returns when the job has ended, or the backend hangs."""
-        while not wait([future], _WATCH_SECONDS).done and not self.health.hang():
-            pass
-
-    def _run_job(self, priority: Priority, job: Callable[[Pipeline], T], hurry: threading.Event | None) -> T:
+    def _run_job(self, priority: Priority, job: Callable[[Pipeline], T], hurry: threading.Event) -> T:
         with self._lend(priority) as pipeline:
             if priority is not Priority.BACKGROUND:
                 return job(pipeline)
             with FORK_GUARD:
-                self._pace.hurry = hurry or threading.Event()
+                self._pace.hurry = hurry
                 self._pace.step_began = time.monotonic()
                 return job(pipeline)
 
@@ -156,11 +156,16 @@ class Scheduler:
         """Waits for the jobs in progress, ends every thread and frees the models. Later jobs are refused."""
         with self._closing:
             self.closed = True
-            for future in self._jobs.copy():
-                self._wait_for(future)
+            _wait_for_all(self._jobs, self.health)
             for threads in self._threads.values():
                 threads.close()
             for idle in self._idle.values():
                 idle.clear()
             if not self.health.hang():  # closing a backend waits for its threads
                 self._backend.close()
+
+
+def _wait_for_all(jobs: set[Future[Any]], health: Health) -> None:
+    """Returns when the jobs have ended, or the backend hangs."""
+    while wait(jobs.copy(), _WATCH_SECONDS).not_done and not health.hang():
+        pass

@@ -10,6 +10,7 @@ import numpy as np
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.errors import DeviceError
+from edgefr.core.results import Face
 from edgefr.engine.health import Health
 from edgefr.engine.pipeline import Pipeline
 from edgefr.engine.scores import attack_scores, similarity
@@ -17,6 +18,7 @@ from edgefr.media.images import load_image
 
 ASSETS = Path(__file__).parents[1] / "assets"
 TOLERANCE = {"face position": 0.02, "embedding": 0.005, "attack score": 0.02, "masked embeddings": 0.005}
+_ANY_FACE = Face((300, 70, 100, 120), ((330, 115), (370, 115), (350, 135), (335, 160), (365, 160)), 1, 1, 0)
 
 
 def sample_frame() -> np.ndarray:
@@ -25,12 +27,10 @@ def sample_frame() -> np.ndarray:
 
 
 def try_failed_models(pipeline: Pipeline, health: Health) -> None:
-    """Runs the sample through a frame's stages, and as a crop through each model that has had a fault."""
-    failed, sample = health.faults(), sample_frame()
-    pipeline.analyze(sample)
-    for model in failed:
-        if model is not pipeline.pack.detector:
-            pipeline.run_crops(model, [sample[: model.crop.size, : model.crop.size]])
+    """Runs the sample through a frame's stages, and a piece of it through each network for crops that has a fault."""
+    pipeline.try_frame_networks(sample := sample_frame(), _ANY_FACE)
+    for model in [network.model for network in health.faults() if network.for_crops]:
+        pipeline.run_crops(model, [sample[: model.crop.size, : model.crop.size]])
 
 
 def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> dict[str, float]:

@@ -25,7 +25,7 @@ _DRIVERS = {
 }
 _REASONS = {
     "too_few_passing_frames": (
-        "The mean scores pass, but too few single frames passed both tests. What follows is about one that failed."
+        "The mean scores pass, but too few single frames did, or not the last. What follows is about one that failed."
     ),
     "close_candidates": "Two enrolled people match this face. What follows is about the one who matches best.",
     "gallery_too_large": "No threshold is known to be safe for a gallery this large. This is its best candidate.",

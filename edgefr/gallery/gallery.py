@@ -81,7 +81,7 @@ class Gallery:
         self._erasure_due = 0.0  # the earliest next try, by the monotonic clock
         self._chores = Chores()
         self._forget()
-        self.expire()
+        self._try_to_expire()
 
     def __enter__(self) -> Gallery:
         return self
@@ -136,7 +136,7 @@ class Gallery:
         A subject who is enrolled already is refused, unless `replace` is given.
         """
         record, stored = _prepare(subject, reference, expiry_time(expires), keep_image)
-        self.expire()
+        self._try_to_expire()
         with self._writing():
             if replace and record.subject in self._slots:
                 self._erase(self._slots[record.subject])
@@ -158,13 +158,13 @@ class Gallery:
         moment = expiry_time(expires)
         prepared = (_prepare(subject, reference, moment, keep_image) for subject, reference in references)
         while batch := list(itertools.islice(prepared, _BATCH)):
-            self.expire()
+            self._try_to_expire()
             with self._writing():
                 self._put(batch)
 
     def remove(self, subject: str) -> None:
         """Overwrites all that is stored of a subject. One who is not enrolled is an `InputError`."""
-        self.expire()
+        self._try_to_expire()
         with self._writing():
             self._erase(self._slot_of(subject))
 
@@ -179,17 +179,22 @@ class Gallery:
                 self.folder.rmdir()
 
     def expire(self) -> None:
-        """Overwrites the entries whose time is up, as every other use of the gallery does, but a verdict's.
+        """Overwrites the entries whose time is up, or raises `GalleryError`. Other uses of the gallery try that too.
 
-        They are never found again, even if the file cannot be written. That is logged, and tried again later.
+        Those entries are never found again, even while the file cannot be written.
         """
-        while self._has_expired_entries() and time.monotonic() >= self._erasure_due:
-            with self._chores.doing("erasing expired entries") as chore, self._writing(most_expired=_BATCH):
+        while self._has_expired_entries():
+            with self._writing(most_expired=_BATCH):
                 more = bool(self._expired)
+            if more:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _try_to_expire(self) -> None:
+        if self._has_expired_entries() and time.monotonic() >= self._erasure_due:
+            with self._chores.doing("erasing expired entries") as chore:
+                self.expire()
             if chore.fault is not None:
                 self._erasure_due = time.monotonic() + _RETRY_SECONDS
-            elif more:
-                time.sleep(_PAUSE_SECONDS)
 
     def _has_expired_entries(self) -> bool:
         with self._reading(erase_expired=False):
@@ -249,15 +254,15 @@ class Gallery:
     @contextmanager
     def _reading(self, erase_expired: bool = True) -> Iterator[None]:
         if erase_expired:
-            self.expire()
+            self._try_to_expire()
         with self._lock, self._storage.reading():
             self._catch_up()
             self._hide_expired()
             yield
 
     @contextmanager
-    def _writing(self, most_expired: int | None = None) -> Iterator[None]:
-        """First erases the expired entries, or `most_expired` of them, so that no subject is stored twice.
+    def _writing(self, most_expired: int = MAX_ENTRIES) -> Iterator[None]:
+        """First erases up to `most_expired` expired entries, so that no subject is stored twice.
 
         Memory changes along with the file. So if a write is undone, memory is read from the file again.
         """

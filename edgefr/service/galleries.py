@@ -42,7 +42,7 @@ class Galleries:
         name = clean_name(name, "a gallery's name")
         if (gallery := self._open.get(name)) is not None:
             with suppress(GalleryError):  # it may have been deleted or restored on the disk, so it is opened again
-                gallery.expire()
+                len(gallery)  # which also tries to erase what has expired
                 return gallery
         if "/" in name or len(_folder_name(name)) > _FOLDER_BYTES:
             raise InputError(f"expected a gallery's name with no /, of up to {_FOLDER_BYTES} characters in an address")

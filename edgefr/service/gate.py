@@ -67,11 +67,11 @@ class Gate:
         self.metrics.watch("healthy", "1 if /healthz answers 200", lambda: not any(self.lane_problems().values()))
         self._open_cameras(camera)
         self._closed = threading.Event()
-        self._logged = threading.Event()  # wakes the log's watcher for a new decision
+        self._decided = threading.Event()  # wakes the log's watcher for a new decision
         # Apart, since a locked log or gallery makes its users wait.
         chores: dict[str, tuple[Callable[[], object], threading.Event]] = {
             "watching the lanes": (self._keep_house, self._closed),
-            "watching the log": (self._watch_log, self._logged),
+            "watching the log": (self._watch_log, self._decided),
             "watching the galleries": (self.galleries.sweep, self._closed),
         }
         self._housekeepers = [
@@ -142,7 +142,7 @@ class Gate:
             if self.log.unlogged:  # it has no record, so nothing could ever erase its label
                 self.events.add_unlogged("decision", decision_state(decision) | PRIVATE_FIELDS["decision"])
         else:
-            self._logged.set()  # reading the log here could hold the answer up
+            self._decided.set()  # reading the log here could hold the answer up
 
     def _on_logged(self, event: Event) -> None:
         """Carries a review or an erasure to the transaction, and so to its page."""
@@ -187,7 +187,7 @@ class Gate:
         self.verifier.check_health()  # no traveller is sent to a gate that says it is broken
 
     def _watch_log(self) -> None:
-        self._logged.clear()
+        self._decided.clear()
         try:
             self.events.catch_up()
             self.log.chain.check_writable()
@@ -215,7 +215,7 @@ class Gate:
 
     def close(self) -> None:
         self._closed.set()
-        self._logged.set()
+        self._decided.set()
         for thread in self._housekeepers:
             thread.join()
         self.interrupt()

@@ -191,7 +191,7 @@ opened = log.AuditLog(sys.argv[1], create=False)
 backup.back_up(opened, pathlib.Path(sys.argv[2]), evidence=True)
 """
     assert subprocess.run([sys.executable, "-c", code, folder, tmp_path / "copy"]).returncode == 9
-    assert not list((tmp_path / "copy").iterdir())
+    assert not stored(tmp_path / "copy")
 
 
 def test_what_is_erased_during_a_backup_is_erased_in_it(cli, folder, tmp_path, monkeypatch):
@@ -227,16 +227,32 @@ def test_text_that_outlives_its_erasure_does_not_verify(folder):
 
 def test_no_picture_outlives_a_record_that_was_never_written(folder, monkeypatch):
     log = AuditLog(folder, evidence_days=1)
-    log.add_decision("kept", {"outcome": "refer"}, {"scene": frame()})
+    log.add_decision("kept", {"outcome": "refer", "label": ""}, {"scene": frame()})
     with monkeypatch.context() as patch, pytest.raises(edgefr.LogError):
         patch.setattr("edgefr.audit.hash_chain._insert", lambda db, *_: db.execute("INSERT INTO nowhere VALUES (1)"))
         log.add_decision("failed", {"outcome": "refer"}, {"scene": frame()})
     assert list(log.evidence.files()) == ["kept"]
-    for tidy in (lambda: AuditLog(folder), lambda: AuditLog(folder, create=False).erase_older_than(1)):
-        log.evidence.keep("killed", {"scene": b"a face"}, 1)
-        assert len(AuditLog(folder, create=False).evidence.files()) == 2
-        tidy()
-        assert list(log.evidence.files()) == ["kept"]
+    for name in ("killed", "killed too"):
+        log.evidence.keep(name, {"scene": b"a face"}, 1)
+    with pytest.raises(edgefr.InputError, match="no decision"):
+        log.erase("killed")
+    assert log.erase_older_than(1) == 0 and sorted(log.evidence.files()) == ["kept", "killed too"]
+    log.erase_older_than(1e-12)
+    assert not log.evidence.files()
+
+
+def test_a_gate_that_starts_without_its_database_keeps_the_pictures(folder):
+    AuditLog(folder, evidence_days=1).add_decision("a", {"outcome": "refer"}, {"scene": frame()})
+    (folder / "audit.sqlite").unlink()
+    assert list(AuditLog(folder, evidence_days=1, retention_days=1).evidence.files()) == ["a"]
+
+
+def test_a_backup_that_lacks_pictures_does_not_verify(cli, folder, tmp_path, monkeypatch):
+    AuditLog(folder, evidence_days=1).add_decision("a", {"outcome": "refer"}, {"scene": frame()})
+    monkeypatch.setattr("edgefr.audit.backup._copy_pictures", lambda *_: (tmp_path / "absent").read_bytes())
+    assert cli("audit", "backup", folder, "-o", tmp_path / "copy", "--evidence")[0] == 2
+    status, out, _ = cli("audit", "verify", tmp_path / "copy")
+    assert status == 1 and "cut short" in out
 
 
 def test_a_retention_that_fails_is_logged(folder, caplog):

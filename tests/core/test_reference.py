@@ -1,3 +1,4 @@
+import copy
 import hashlib
 import pickle
 from pathlib import Path
@@ -38,8 +39,10 @@ def test_a_prepared_reference_is_not_embedded_again_and_stays_as_it_was(faulty):
 
 
 def test_a_pickled_reference_leaves_its_verifier_behind(toy):
-    copy = pickle.loads(pickle.dumps(toy.enroll(frame())))
-    assert copy.prepared() is copy and toy.enroll(copy).prepared().masked
+    reference = toy.enroll(frame())
+    loaded = pickle.loads(pickle.dumps(reference))
+    assert loaded.prepared() is loaded and toy.enroll(loaded).prepared().masked
+    assert copy.copy(reference).prepared().masked and copy.deepcopy(reference).prepared().masked
 
 
 def test_without_its_image_it_explains_only_the_default_bands(toy, tmp_path):

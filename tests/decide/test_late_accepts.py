@@ -107,8 +107,7 @@ def test_an_accept_that_cannot_be_taken_back_at_once_is_never_shown(verifier, cl
         during(patch, "_insert", slow_and_then_broken)
         decision = verifier.verify(frame(), LIVE)
         assert decision.outcome == verifier.entry(decision)["final_outcome"] == "error"
-    verifier.log.maintain()
-    assert logged(verifier) == ["accept", "error"]
+    eventually(lambda: logged(verifier) == ["accept", "error"])
 
 
 @pytest.mark.parametrize("when", ["_prepare_to_write", "_insert"])

@@ -1,17 +1,20 @@
 """Each model has its own health, and a backend that hangs gives an error."""
 
 import logging
+import signal
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import edgefr
 import toys
+from edgefr.engine.health import Health
 from faults import FaultyBackend
 from serving import serving
 from streams import eventually
@@ -49,6 +52,39 @@ def test_a_model_has_its_fault_until_it_works_itself(toy_pack, tmp_path, backend
         verifier.analyze(frame(centres=[]))
         assert not verifier.check_health() and verifier.faults == (f"{name} gave an output that is not finite",)
     assert not verifier.healthy and verifier.check_health() and verifier.faults == ()
+
+
+def test_a_frame_that_works_does_not_hide_a_fault_in_enrolment(toy_pack, backend):
+    verifier = edgefr.Verifier(pack=toy_pack, backend=backend)
+    with backend.failing(nan_in("embedder")), pytest.raises(edgefr.DeviceError):
+        verifier.enroll(frame())
+    assert verifier.analyze(frame()).face and not verifier.healthy
+    assert verifier.check_health()
+
+
+def test_a_process_that_was_paused_does_not_hang(monkeypatch):
+    monkeypatch.setattr("edgefr.engine.health.time", clock := SimpleNamespace(monotonic=lambda: 100))
+    with (health := Health()).timing():
+        clock.monotonic = lambda: 160
+        assert health.hang() is None
+        clock.monotonic = lambda: 162
+        assert "62 seconds" in health.hang()
+    assert health.hang() is None
+
+
+def test_ctrl_c_leaves_no_job_running(toy_pack, backend):
+    verifier, steps = edgefr.Verifier(pack=toy_pack, backend=backend), []
+    first, second = verifier.enroll(frame()), verifier.enroll(frame(2))
+
+    def interrupt(model, output):
+        if not steps:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.3)
+        steps.append(model)
+
+    with backend.failing(interrupt), pytest.raises(KeyboardInterrupt):
+        verifier.explain(first, second, background=True)
+    assert len(steps) == 22
 
 
 def test_the_service_stays_unhealthy_while_the_slow_model_fails(toy_pack, tmp_path, backend, caplog):

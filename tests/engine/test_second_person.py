@@ -46,6 +46,15 @@ def test_a_card_is_found_at_any_size_and_angle(real, data, scale, width, turns):
         assert refusal(real, encode_image(given, "JPEG")) == ("second_person",)
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_a_document_before_a_webcam_is_found_any_way_up(real, data, turns):
+    photo = load_image(data / "clips" / "0004_reference.jpg").copy()
+    card = cv2.resize(load_image(data / "documents" / "id_card_td1_a.jpg"), (250, 158), interpolation=cv2.INTER_AREA)
+    card = np.rot90(card, turns)
+    photo[-len(card) :, : card.shape[1]] = card
+    assert refusal(real, photo) == ("second_person",)
+
+
 def test_documents_with_ghost_portraits_enrol_at_any_size(real, data):
     for path in sorted((data / "documents").glob("*.jpg")):
         for scale in np.linspace(0.4, 2.2, 10):

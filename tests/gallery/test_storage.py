@@ -258,6 +258,8 @@ def test_on_a_full_disk_an_expired_entry_is_hidden_and_the_others_are_found(tmp_
         for opened in (gallery, Gallery(tmp_path)):
             assert [candidate.subject for candidate in opened.search(face(1).embedding).candidates] == ["staff"]
             assert (list(opened), len(opened), "visitor" in opened) == (["staff"], 1, False)
+        with pytest.raises(edgefr.GalleryError, match="cannot write"):
+            gallery.expire()
     assert caplog.text.count("erasing expired entries failed") == 2 and b"visitor" in on_disk(gallery)
     gallery.add("visitor", face(3))
     assert list(opened) == list(Gallery(tmp_path)) == ["staff", "visitor"]
