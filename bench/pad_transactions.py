@@ -46,10 +46,11 @@ def main() -> None:
     parser.add_argument("list")
     parser.add_argument("--pad", action="append")
     args = parser.parse_args()
-    verifier, random = edgefr.Verifier(pad=args.pad), np.random.default_rng(0)
+    verifier = edgefr.Verifier(pad=args.pad)
     counts: dict[str, Counter[str]] = {"attack": Counter(), "bonafide": Counter()}
     for item in read_presentations(args.list):
-        counts["attack" if item.attack else "bonafide"].update(outcome(verifier, one, random) for one in item.frames())
+        for picture in item.frames():  # each gets the same shake, however many frames the others took
+            counts["attack" if item.attack else "bonafide"][outcome(verifier, picture, np.random.default_rng(0))] += 1
     print(json.dumps(counts))
 
 
