@@ -130,7 +130,7 @@ class Verifier:
 
     @property
     def faults(self) -> tuple[str, ...]:
-        """What is wrong: a backend that hangs, and each model's fault, until that same model works again."""
+        """What is wrong: a backend that hangs, and each model's fault, until it does the same work again."""
         health = self._scheduler.health
         causes = ["this verifier is closed" if self._scheduler.closed else health.hang(), *health.faults().values()]
         return tuple(dict.fromkeys(filter(None, causes)))

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from edgefr.audit.evidence import delete
 from edgefr.audit.hash_chain import FILE, UNFINISHED
 from edgefr.audit.log import AuditLog
 from edgefr.core.errors import InputError, LogError
@@ -20,6 +21,8 @@ def back_up(log: AuditLog, folder: Path, evidence: bool = False) -> None:
     """Makes `folder` a log of its own, with every record so far, and with `evidence` the unexpired pictures too."""
     if (folder / FILE).exists():
         raise InputError(f"{folder} holds a log already, which the backup would overwrite: choose another folder")
+    if evidence and log.chain.path.with_name(UNFINISHED).exists():
+        raise InputError(f"{log.chain.path.parent} is itself a backup that was cut short, and lacks pictures")
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with _nameless_database(folder) as (database, file):
@@ -27,8 +30,12 @@ def back_up(log: AuditLog, folder: Path, evidence: bool = False) -> None:
             if evidence:
                 (folder / UNFINISHED).touch(0o600)
             copy_whole(file, folder / FILE)
-        if evidence:  # after the database, so that no picture is ever there without its record
-            _copy_pictures(log, folder)
+        with closing(AuditLog(folder, create=False)) as copy:
+            if evidence:  # after the database, so that no picture is ever there without its record
+                _mirror_pictures(log, copy)
+            while copy.chain.follow_erasures(log.chain):
+                if evidence:
+                    _mirror_pictures(log, copy)
         (folder / UNFINISHED).unlink(missing_ok=True)
     except (sqlite3.Error, OSError) as error:
         raise LogError(f"cannot copy the log into {folder}: {error}") from error
@@ -48,12 +55,14 @@ def _nameless_database(folder: Path) -> Iterator[tuple[sqlite3.Connection, Binar
         Path(name).unlink(missing_ok=True)
 
 
-def _copy_pictures(log: AuditLog, folder: Path) -> None:
-    pictures = log.evidence.files()
-    with closing(AuditLog(folder, create=False)) as copy:
-        recorded = copy.recorded_pictures(list(pictures))
-    for path in (path for decision in recorded for path in pictures[decision]):
-        target = folder / path.parent.name / path.name
-        target.parent.mkdir(0o700, exist_ok=True)
-        with suppress(FileNotFoundError, FileExistsError), path.open("rb") as file:  # it may just have expired
-            copy_whole(file, target)
+def _mirror_pictures(log: AuditLog, copy: AuditLog) -> None:
+    """Gives the copy the pictures that its records name, and no others."""
+    pictures, copied = log.evidence.files(), copy.evidence.files()
+    recorded = copy.recorded_pictures(list(pictures.keys() | copied.keys()))
+    delete(path for decision in copied.keys() - recorded for path in copied[decision])
+    for path in (path for decision in recorded for path in pictures.get(decision, ())):
+        target = copy.chain.path.parent / path.parent.name / path.name
+        if not target.exists():
+            target.parent.mkdir(0o700, exist_ok=True)
+            with suppress(FileNotFoundError), path.open("rb") as file:  # it may just have expired
+                copy_whole(file, target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
@@ -158,7 +158,9 @@ class HashChain:
             return schema.last_number(db)
 
     def __iter__(self) -> Iterator[Record]:
-        number = -(2**63)
+        return self.records_after(-(2**63))
+
+    def records_after(self, number: int) -> Iterator[Record]:
         while page := self.select("WHERE number > ? ORDER BY number LIMIT ?", (number, _PAGE)):
             yield from page
             number = page[-1].number
@@ -196,15 +198,24 @@ class HashChain:
             copy.execute(statement)
         # With the count, the copy too shows whether records were removed from the end.
         copy.execute("INSERT INTO sqlite_sequence VALUES ('records', ?)", (written,))
-        insert = f"INSERT INTO records VALUES ({', '.join('?' * width)})"
-        for record in self:
-            if record.kind == "erasure" and version > 1:
-                copy.execute(_BLANK_DECISION, (record.decision,))
-            copy.execute(insert, record[:width])
+        _copy_records(self, copy, width)
         copy.execute("COMMIT")
         with self._connection("read") as db:
             if schema.format_of(db) != version:
                 raise ValueError("it was migrated meanwhile: start the backup again")
+
+    def follow_erasures(self, original: HashChain) -> bool:
+        """Brings this copy up to date if `original` has erased anything since it was made, and says whether it has."""
+        last = self.last_number()
+        if not original.select("WHERE number > ? AND kind = 'erasure' LIMIT 1", (last,)):
+            return False
+        with self._connection("write") as db:
+            if schema.format_of(db) == 1:  # the migration gave the original's records new hashes
+                raise ValueError("its original was migrated and erased from meanwhile: delete this backup")
+        later = list(original.records_after(last))  # first, so that no gate waits for this write
+        with self._writing() as db:
+            _copy_records(later, db, len(Record._fields))
+        return True
 
     def close(self) -> None:
         with PROCESS_LOCK:  # which waits for a write in progress
@@ -213,6 +224,15 @@ class HashChain:
 
 def _select(db: sqlite3.Connection, clauses: str, values: Sequence[object] = ()) -> list[Record]:
     return [Record(*row) for row in db.execute(f"SELECT {_COLUMNS} FROM records {clauses}", values)]
+
+
+def _copy_records(records: Iterable[Record], copy: sqlite3.Connection, width: int) -> None:
+    """`width` is the number of the copy's columns. An erasure also erases what has been copied before it."""
+    insert = f"INSERT INTO records VALUES ({', '.join('?' * width)})"
+    for record in records:
+        if record.kind == "erasure" and width == len(Record._fields):
+            copy.execute(_BLANK_DECISION, (record.decision,))
+        copy.execute(insert, record[:width])
 
 
 def _insert(db: sqlite3.Connection, kind: str, decision: str, fields: dict[str, Any]) -> Record:

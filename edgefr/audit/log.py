@@ -118,7 +118,8 @@ class AuditLog:
         with PROCESS_LOCK:
             if decision in self._corrections:  # its first record was written, and must not stand
                 self._corrections[decision] = body | {"evidence": None}
-                threading.Thread(target=self._insist, name="edgefr log correction", daemon=True).start()
+                with suppress(RuntimeError):  # Python is exiting
+                    threading.Thread(target=self._insist, name="edgefr log correction", daemon=True).start()
                 return
             try:
                 self.chain.append("decision", decision, body | {"evidence": None})

@@ -15,7 +15,8 @@ from edgefr.models.manifest import Model
 # How long a run of a network may take, far over what the slowest supported processor needs. Loading is not timed.
 HUNG_SECONDS = 5.0
 _SECONDS_PER_FURTHER_IMAGE = 2.0
-_GRACE = 0.2  # of that time again, from when it is found to be overdue
+_GRACE = 0.2  # of `HUNG_SECONDS`, that a run gets from when it is found to be overdue
+_POLL_SECONDS = 0.01
 
 
 class Network(NamedTuple):
@@ -67,11 +68,12 @@ class Health:
             self._runs.pop(thread, None)
 
     def hang(self) -> str | None:
-        """Says so if a run is overdue, and stays so for a while. The whole process may just have been paused."""
-        now = time.monotonic()
-        for run in self._runs.copy().values():
-            if now - run.began > run.allowed:
-                run.found_overdue = run.found_overdue or now
-                if now - run.found_overdue > _GRACE * run.allowed:
-                    return f"a network has given no answer for {now - run.began:.0f} seconds"
+        """Says so if a run is overdue. It first waits a moment, since the whole process may have been paused."""
+        for thread, run in self._runs.copy().items():
+            if time.monotonic() - run.began > run.allowed:
+                run.found_overdue = run.found_overdue or time.monotonic()
+                while self._runs.get(thread) is run and time.monotonic() < run.found_overdue + _GRACE * HUNG_SECONDS:
+                    time.sleep(_POLL_SECONDS)
+                if self._runs.get(thread) is run:
+                    return f"a network has given no answer for {time.monotonic() - run.began:.0f} seconds"
         return None

@@ -97,8 +97,8 @@ class Scheduler:
         try:
             with self._closing:
                 self.check_usable()
-                self._jobs.add(future)
                 future.add_done_callback(self._jobs.discard)
+                self._jobs.add(future)
                 self._threads[priority].submit(partial(self._run_job, priority, job, hurry), future)
             _wait_for_all({future}, self.health)
         except BaseException:  # even after Ctrl-C, a job that has begun may be reading the caller's frame

@@ -16,6 +16,7 @@ import pytest
 import edgefr
 from edgefr.audit.hash_chain import HashChain
 from edgefr.audit.log import AuditLog
+from edgefr.core.files import copy_whole
 from faults import full_disk
 from toys import frame, frames
 
@@ -214,6 +215,25 @@ def test_what_is_erased_during_a_backup_is_erased_in_it(cli, folder, tmp_path, m
     assert sorted(copy.evidence.files()) == [f"d{number}" for number in range(1, 9)]
 
 
+@pytest.mark.parametrize("copies", [1, 3])  # of the database, and then of each picture
+def test_what_is_erased_after_the_records_were_read_is_erased_too(cli, folder, tmp_path, monkeypatch, copies):
+    log, copied = AuditLog(folder, evidence_days=1), []
+    for name in "ab":
+        log.add_decision(name, {"outcome": "refer", "label": f"PASS {name}"}, {"scene": frame()})
+
+    def copy_and_erase(source, path):
+        copy_whole(source, path)
+        copied.append(path)
+        if len(copied) == copies:
+            log.add_decision("c", {"outcome": "refer", "label": "PASS c"}, {"scene": frame()})
+            log.erase("a")
+
+    monkeypatch.setattr("edgefr.audit.backup.copy_whole", copy_and_erase)
+    status, out, _ = cli("audit", "backup", folder, "-o", tmp_path / "copy", "--evidence", "--json")
+    assert (status, out["head"]) == (0, log.chain.verify()[1]) and b"PASS a" not in stored(tmp_path / "copy")
+    assert sorted(AuditLog(tmp_path / "copy", create=False).evidence.files()) == ["b", "c"]
+
+
 def test_text_that_outlives_its_erasure_does_not_verify(folder):
     (log := AuditLog(folder)).add_decision("a", {"outcome": "refer", "label": "C01X00T47"}, {})
     (record,) = log.chain
@@ -249,7 +269,7 @@ def test_a_gate_that_starts_without_its_database_keeps_the_pictures(folder):
 
 def test_a_backup_that_lacks_pictures_does_not_verify(cli, folder, tmp_path, monkeypatch):
     AuditLog(folder, evidence_days=1).add_decision("a", {"outcome": "refer"}, {"scene": frame()})
-    monkeypatch.setattr("edgefr.audit.backup._copy_pictures", lambda *_: (tmp_path / "absent").read_bytes())
+    monkeypatch.setattr("edgefr.audit.backup._mirror_pictures", lambda *_: (tmp_path / "absent").read_bytes())
     assert cli("audit", "backup", folder, "-o", tmp_path / "copy", "--evidence")[0] == 2
     status, out, _ = cli("audit", "verify", tmp_path / "copy")
     assert status == 1 and "cut short" in out

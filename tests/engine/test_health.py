@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -62,14 +63,19 @@ def test_a_frame_that_works_does_not_hide_a_fault_in_enrolment(toy_pack, backend
     assert verifier.check_health()
 
 
-def test_a_process_that_was_paused_does_not_hang(monkeypatch):
-    monkeypatch.setattr("edgefr.engine.health.time", clock := SimpleNamespace(monotonic=lambda: 100))
-    with (health := Health()).timing():
-        clock.monotonic = lambda: 160
-        assert health.hang() is None
-        clock.monotonic = lambda: 162
-        assert "62 seconds" in health.hang()
-    assert health.hang() is None
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_an_overdue_run_hangs_unless_the_process_was_only_paused(monkeypatch, goes_on):
+    def sleep(seconds):
+        clock.now += seconds
+        if goes_on:
+            run.close()
+
+    clock = SimpleNamespace(now=100, monotonic=lambda: clock.now, sleep=sleep)
+    monkeypatch.setattr("edgefr.engine.health.time", clock)
+    with ExitStack() as run:
+        run.enter_context((health := Health()).timing())
+        clock.now = 160
+        assert health.hang() == (None if goes_on else "a network has given no answer for 61 seconds")
 
 
 def test_ctrl_c_leaves_no_job_running(toy_pack, backend):
