@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -66,6 +67,13 @@ def _ordinary_floats():
     yield
     if torch := sys.modules.get("torch"):
         torch.set_flush_denormal(False)
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_logging():
+    """A command may set the logger's level, for its whole process."""
+    yield
+    logging.getLogger("edgefr").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
