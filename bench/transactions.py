@@ -24,8 +24,11 @@ def paced(frames: Iterable[Any], fps: float | None) -> Iterator[Any]:
 
 
 def over_http(service: Service, frames: Iterable[bytes], fps: float | None = None, **reference: object) -> dict:
-    path = f"/v1/transactions/{service.ask('POST', '/v1/transactions', **reference)['id']}/frames"
-    return next(filter(None, (service.ask("POST", path, frame)["decision"] for frame in paced(frames, fps))))
+    path = f"/v1/transactions/{service.ask('POST', '/v1/transactions', **reference)['id']}"
+    for frame in paced(frames, fps):
+        if decision := service.ask("POST", f"{path}/frames", frame)["decision"]:
+            return decision
+    return service.ask("POST", f"{path}/finish")["decision"]
 
 
 def _traveller(setup: Setup, fps: float | None, holder: bool = True, after: str | None = None) -> Call:
