@@ -25,7 +25,7 @@ _BLANK = "UPDATE records SET {0} = printf('%*s', length({0}), '') WHERE {0} IS N
 _BLANK_DECISION = f"{_BLANK.format('private')} AND decision = ?"
 _OUTLIVED_ERASURE = (
     "kind = 'erasure' AND EXISTS (SELECT 1 FROM records earlier WHERE earlier.decision = records.decision"
-    " AND earlier.number < records.number AND substr(earlier.private, 1, 1) = '{')"
+    f" AND earlier.number < records.number AND {schema.UNERASED})"
 )
 _COLUMNS = "number, time, kind, decision, body, hash, nullif(trim(private), ''), nullif(trim(former_hash), '')"
 

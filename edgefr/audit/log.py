@@ -157,7 +157,8 @@ class AuditLog:
         pictures = self.evidence.files()
         if self.entry(decision) is None:  # a kill may have left its pictures, with no record
             delete(pictures.get(decision, ()))
-        self._erase([self.known_entry(decision)["id"]], "request", pictures)
+            raise _unknown(decision)
+        self._erase([decision], "request", pictures)
         return self.known_entry(decision)
 
     def erase_older_than(self, days: float, stop: threading.Event | None = None) -> int:

@@ -29,17 +29,20 @@ class _Decoded(NamedTuple):
     face: Face
     crop: np.ndarray
 
+    @property
+    def main(self) -> AlignedFace:
+        return AlignedFace(self.crop, self.face.box[2] * self.reduction)
+
 
 def aligned_face(pipeline: Pipeline, photo: bytes | Frame, name: str) -> AlignedFace:
     """The main face of a photo, or of a photo's file."""
-    found = _decoded(pipeline, photo, name, _SEARCH_SIDE)
-    return AlignedFace(found.crop, found.face.box[2] * found.reduction)
+    return _decoded(pipeline, photo, name, _SEARCH_SIDE).main
 
 
 def aligned_faces(pipeline: Pipeline, photo: bytes | Frame, name: str, narrowest: float) -> list[AlignedFace]:
     """The main face, and then the others that are about `narrowest` pixels wide or wider."""
     found = _decoded(pipeline, photo, name, _SEARCH_SIDE)
-    main = AlignedFace(found.crop, found.face.box[2] * found.reduction)
+    main = found.main
     others = pipeline.other_faces(found.photo, found.face, narrowest / found.reduction)
     if others and found.reduction > 1:
         smallest = min(face.box[2] for face, _ in others)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from edgefr.backends.base import FRAME_SIDE, LARGEST_SIDE
 from edgefr.core.errors import InputError, NoFaceError
 from edgefr.core.results import Face
+from edgefr.engine.views import detector_side
 from edgefr.media.frames import Frame
 from edgefr.models.manifest import Model
 from edgefr.ops.scene import View
@@ -27,8 +28,7 @@ _TURNS = range(45, 360, 45)  # a face is found within half such a step of uprigh
 _LEVEL = 3  # a measured roll under this is left as it is
 _NEAR_QUARTER = 20  # a roll this near a quarter turn is levelled from that turn
 _LONGEST_STEP, _STEPS = 30, 4  # in levelling a face
-_SIDES = (FRAME_SIDE, 480, 640, 960, LARGEST_SIDE)  # of the views in which other faces are looked for
-# Of the main face's width, that those views must show. The portrait on a card beside its holder has about 1/8.
+# The narrowest other face that is looked for, over the main one's width. A card's portrait has about 1/8.
 _SMALLEST_UPRIGHT, _SMALLEST_TURNED = 1 / 14, 1 / 10
 _PROFILE = 0.55  # the eyes' distance over that from the eyes to the mouth, which is about 0.9 from the front
 _FOUND_FROM = 12  # a face's width in the detector's input
@@ -167,8 +167,7 @@ def find_other_faces(
     longest = max(photo.width, photo.height)
 
     def side_for(share: float) -> int:
-        needed = _FOUND_FROM * longest / max(narrowest, share * main.box[2])
-        return next((side for side in _SIDES if side >= needed), LARGEST_SIDE)
+        return detector_side(_FOUND_FROM * longest / max(narrowest, share * main.box[2]))
 
     upright = -90 * round(_Sighting(main, 0).roll / 90)
     looks = [(side_for(_SMALLEST_UPRIGHT), upright)]

@@ -13,6 +13,11 @@ _LONG_SIDES = (FRAME_SIDE, 480, 640, 960, LARGEST_SIDE)  # of the detector's inp
 _SURELY_FOUND = 24  # a face's width in that input. Detectors find half of that, but with poor landmarks
 
 
+def detector_side(needed: float) -> int:
+    """The least long side of the detector's input that is at least `needed`, or else the largest."""
+    return next((side for side in _LONG_SIDES if side >= needed), LARGEST_SIDE)
+
+
 def frame_view(frame: Frame, window: Window, settings: Settings, anchor: tuple[float, float] | None = None) -> View:
     """The whole frame, at the smallest size that shows the smallest face which `settings` allow.
 
@@ -22,7 +27,7 @@ def frame_view(frame: Frame, window: Window, settings: Settings, anchor: tuple[f
     width, height, zone = right - left, bottom - top, settings.zone
     narrowest, longest = zone.min_face * min(width, height), max(frame.width, frame.height)
     needed = min(_SURELY_FOUND * longest / max(narrowest, settings.quality.min_width, 1), longest)
-    side = next((side for side in _LONG_SIDES if side >= needed), LARGEST_SIDE)
+    side = detector_side(needed)
     across, down = (32 * math.ceil(side * length / longest / 32) for length in (frame.width, frame.height))
     return View(
         size=(across, down),
