@@ -86,7 +86,7 @@ def stage_clips(clips: Path) -> None:
     for clip in clips.glob("*.avi"):
         (target / clip.name).mkdir()
         for index, (frame, _) in enumerate(read_frames(clip)):
-            cv2.imwrite(str(target / clip.name / f"{index:03d}.jpg"), frame, [cv2.IMWRITE_JPEG_QUALITY, 95])
+            cv2.imwrite(str(target / clip.name / f"{index:03d}.jpg"), frame.data, [cv2.IMWRITE_JPEG_QUALITY, 95])
 
 
 def travelling_bytes() -> int:
