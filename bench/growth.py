@@ -21,7 +21,7 @@ def _photo(folder: Path, times: int) -> list[object]:
 
 def _video(folder: Path, times: int) -> list[object]:
     writer = cv2.VideoWriter(str(path := folder / "video.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 30, (640, 480))
-    for frame in list(simulated_camera(load_image(HOLDER))) * 10 * times:
+    for frame in list(simulated_camera(HOLDER)) * 10 * times:
         writer.write(frame)
     writer.release()
     return ["pad", path]

@@ -21,7 +21,7 @@ from bench import peers
 from bench.processes import Service
 from bench.timing import Call, Make
 from edgefr.backends.choose import choose
-from edgefr.media.images import encode_image, load_image
+from edgefr.media.images import encode_image
 from edgefr.media.sources import read_frames
 from edgefr.models.pack import Pack, load_pack
 from edgefr.models.store import locate
@@ -54,7 +54,7 @@ class Setup:
 
     def frames(self, width: int = 640, height: int = 480, count: int = 14) -> list[np.ndarray]:
         if self.source is None:
-            pictures = simulated_camera(load_image(HOLDER), count)
+            pictures = simulated_camera(HOLDER, count)
         else:
             pictures = (frame.data for frame, _ in read_frames(self.source))
         return [_fitted(picture, width, height) for picture in itertools.islice(pictures, count)]

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.processes import Service
-from edgefr.media.images import encode_image, load_image
+from edgefr.media.images import encode_image
 from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 _FLAGGED_EVERY = 10  # travellers, whose explanations then run in the gaps
@@ -64,7 +64,7 @@ def main() -> int:
     parser.add_argument("--approach", type=float, default=3, help="seconds before each traveller's face counts")
     parser.add_argument("--pack", default="standard")
     args = parser.parse_args()
-    clip = list(simulated_camera(load_image(HOLDER)))
+    clip = list(simulated_camera(HOLDER))
     frames = {
         usable: [encode_image(item if usable else item >> 3, "JPEG") for item in clip] for usable in (False, True)
     }

@@ -22,7 +22,6 @@ import edgefr
 from bench.timing import HEADER, Call, Timed, line, measure, row
 from edgefr.engine.scores import unit
 from edgefr.gallery.gallery import CANDIDATES
-from edgefr.media.images import load_image
 from edgefr.tools.demo import HOLDER, simulated_camera
 
 
@@ -77,7 +76,7 @@ def main() -> None:
         calls = {"": lambda: gallery.search(query()), "FAISS flat": lambda: flat.search(query()[None], CANDIDATES)}
         times = measure({name: partial(timed, clock, call) for name, call in calls.items()}, args.seconds)
         print(line(row("One search", times.pop(""), times)), flush=True)
-        frames = list(simulated_camera(load_image(HOLDER)))
+        frames = list(simulated_camera(HOLDER))
         added = measure({"": partial(deciding_frame, verifier, gallery, frames)}, 4 * args.seconds)[""]
         print(line(row("Added to the deciding frame", added, {})))
 

@@ -19,7 +19,6 @@ from bench.processes import Service
 from bench.timing import process_status
 from bench.transactions import over_http
 from edgefr.audit.log import AuditLog
-from edgefr.media.images import load_image
 from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 _GROWTH = {"MB": 15, "handles": 2, "threads": 2}  # allowed, from the second fifth of the run to the last
@@ -50,7 +49,7 @@ def main() -> int:
     parser.add_argument("--pack", default="standard")
     parser.add_argument("--http", action="store_true", help="through `edgefr serve`, whose process is watched")
     args = parser.parse_args()
-    clip, photos = list(simulated_camera(load_image(HOLDER))), [HOLDER.read_bytes(), STRANGER.read_bytes()]
+    clip, photos = list(simulated_camera(HOLDER)), [HOLDER.read_bytes(), STRANGER.read_bytes()]
     random, outcomes, seen, samples = np.random.default_rng(0), Counter(), 0, []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

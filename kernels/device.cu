@@ -1,6 +1,7 @@
 // The pixel operations on the GPU: one thread for each cell of an operation's grid, or one block as a team.
 #include "crop.h"
 #include "faces.h"
+#include "glance.h"
 #include "letterbox.h"
 #include "white_balance.h"
 
@@ -47,6 +48,7 @@ template <class Operation> __device__ __forceinline__ void run_team(const Operat
 
 extern "C" {
 __global__ void letterbox(const edgefr::Letterbox operation) { run_cell(operation); }
+__global__ void glance(const edgefr::Glance operation) { run_cell(operation); }
 __global__ void crop(const edgefr::Crop operation) { run_cell(operation); }
 TEAM_KERNEL choose_face(const edgefr::ChooseFace operation) { run_team(operation); }
 TEAM_KERNEL white_balance(const edgefr::WhiteBalance operation) { run_team(operation); }

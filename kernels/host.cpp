@@ -6,9 +6,11 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "cell_bindings.h"
 #include "conv_net.h"
 #include "crop.h"
 #include "faces.h"
+#include "glance.h"
 #include "letterbox.h"
 #include "mask_bands.h"
 #include "picture_avx2.h"
@@ -69,6 +71,14 @@ template <class Operation> void run_cells(const Operation& operation, const Crew
     });
 }
 
+// The usual step is a constant here, which lets the compiler use vectors.
+[[gnu::flatten]] void run_glance(const Glance& operation) {
+    Glance halving = operation;
+    halving.step = 2;
+    if (operation.step == 2) run_rows(halving, halving.plan(), 0, 0, halving.grid.height);
+    else run_rows(operation, operation.plan(), 0, 0, operation.grid.height);
+}
+
 // A team of one thread, whose own values are the whole team's.
 struct LoneTeam {
     static constexpr int rank = 0, size = 1;
@@ -102,6 +112,7 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Face, "face", FIELD(box), FIELD(landmarks), FIELD(score), FIELD(rival), FIELD(count), FIELD(place))
     DESCRIBE(Cells, "cells", FIELD(values), FIELD(width), FIELD(height), FIELD(threshold))
     DESCRIBE(Letterbox, "letterbox", FIELD(grid), FIELD(scene), FIELD(out))
+    DESCRIBE(Glance, "glance", FIELD(grid), FIELD(source), FIELD(source_size), FIELD(step), FIELD(pixels))
     DESCRIBE(ChooseFace, "choose_face", FIELD(cells), FIELD(scene), FIELD(voters), FIELD(faces), FIELD(chosen))
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
              FIELD(balanced), FIELD(pixels), FIELD(out))
@@ -119,6 +130,8 @@ PYBIND11_MODULE(_native, module) {
         .def_readonly("size", &Crew::size)
         .def("close", &Crew::close, py::call_guard<py::gil_scoped_release>());
     module.def("letterbox", launch<Letterbox>);
+    module.def("glance", launch<Glance, run_uncrewed<Glance, run_glance>>);
+    cells::bind(module);
     module.def("choose_face", launch<ChooseFace, run_alone<ChooseFace>>);
     module.def("white_balance", launch<WhiteBalance, run_alone<WhiteBalance>>);
     module.attr("block_team") = kBlockTeam;

@@ -13,6 +13,17 @@ struct Tensor {
 
     EDGEFR_INLINE int channel_of(int plane) const { return rgb ? 2 - plane : plane; }
 
+    EDGEFR_INLINE float load(int index) const {
+#ifdef __CUDA_ARCH__
+        if (half) {
+            float value;
+            asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<const unsigned short*>(data)[index]));
+            return value;
+        }
+#endif
+        return static_cast<const float*>(data)[index];
+    }
+
     EDGEFR_INLINE void store(int index, float value) const {
 #ifdef __CUDA_ARCH__
         if (half) {

@@ -12,7 +12,6 @@ import edgefr
 import toys
 from edgefr.backends.choose import gpu_problem
 from edgefr.cli.main import main
-from edgefr.media.images import load_image
 from edgefr.models.manifest import load_model
 from edgefr.models.store import find_file
 from edgefr.tools.demo import HOLDER, simulated_camera
@@ -141,7 +140,7 @@ def shipped(request):
 @pytest.fixture(scope="session")
 def clip():
     """The demo's simulated camera, on the holder."""
-    return list(simulated_camera(load_image(HOLDER)))
+    return list(simulated_camera(HOLDER))
 
 
 @pytest.fixture

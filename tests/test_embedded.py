@@ -13,7 +13,7 @@ import edgefr
 from edgefr.media.images import load_image
 from edgefr.models.pack import load_pack
 from edgefr.models.store import locate, within_reach
-from edgefr.tools.demo import HOLDER, STRANGER, travellers
+from edgefr.tools.demo import HOLDER, STRANGER, simulated_camera
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_it_is_whole_and_small():
 def test_only_the_demo_changes_over_and_it_says_so(cli, offline, tmp_path):
     status, out, err = cli("demo", "--json")
     assert (status, out["pack"], err.count("\n")) == (0, "embedded", 1) and "embedded pack" in err
-    assert [item["outcome"] for item in out["decisions"]] == ["accept", "reject"]
+    assert [item["outcome"] for item in out["decisions"]] == ["accept", "refer", "reject"]
     assert out["decisions"][1]["explanation"]["bands"] and (tmp_path / out["plot"]).is_file()
     for words in (["compare", HOLDER, HOLDER], ["demo", "--pack", "standard"]):
         status, _, err = cli(*words)
@@ -42,7 +42,11 @@ def test_only_the_demo_changes_over_and_it_says_so(cli, offline, tmp_path):
 
 def test_the_demo_takes_the_standard_pack_where_it_is(cli, offline, models, backbone):
     _, out, err = cli("demo", "--models", models, "--json")
-    assert (out["pack"], err, [item["outcome"] for item in out["decisions"]]) == ("standard", "", ["accept", "reject"])
+    assert (out["pack"], err, [item["outcome"] for item in out["decisions"]]) == (
+        "standard",
+        "",
+        ["accept", "refer", "reject"],
+    )
 
 
 def test_a_network_that_never_answers_is_not_waited_for(monkeypatch):
@@ -56,7 +60,7 @@ def test_a_network_that_never_answers_is_not_waited_for(monkeypatch):
 def test_the_main_job(request, pack, clip):
     verifier = request.getfixturevalue(pack)
     assert verifier.verify(HOLDER, clip).accepted
-    decision = verifier.verify(HOLDER, list(travellers())[1][1])
+    decision = verifier.verify(HOLDER, simulated_camera(STRANGER))
     assert (decision.outcome, decision.explanation.kind) == ("reject", "match")
 
 

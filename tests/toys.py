@@ -4,6 +4,7 @@ A toy face is a patch of texture around a green square. The detector finds green
 projects the texture, and the PAD model calls a red background an attack.
 """
 
+import functools
 import hashlib
 import json
 
@@ -155,12 +156,24 @@ def with_slow_pad(pack, slow, **options):
     return edgefr.Verifier(pack=pack, pad=[slow, pack / "pad"], settings=settings, **options)
 
 
-def frame(person=1, attack=False, seed=0, centres=((320, 240),)):
-    """640×480, with sensor noise from `seed`. Only the slow PAD model sees through the attack "subtle"."""
-    picture = np.full((480, 640, 3), _BACKGROUNDS[attack], np.float32)
+@functools.cache
+def _pattern(seed, height, width):
+    """Grey, so that no toy network minds it."""
+    coarse = np.random.default_rng(seed).uniform(-45, 45, (height // 16, width // 16))
+    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)[..., None].astype(np.float32)
+
+
+def frame(person=1, attack=False, seed=0, centres=((320, 240),), room=0):
+    """640×480, in which `seed` gives the sensor's noise and how the face has swayed against the room.
+
+    Only the slow PAD model sees through the attack "subtle".
+    """
+    picture = np.float32(_BACKGROUNDS[attack]) + _pattern(room, 480, 640)
+    sway = 4 * np.exp(2.4j * seed) if seed else 0j
     tint = cv2.resize(np.random.default_rng(person).uniform(-45, 45, (5, 5)), (160, 160), interpolation=cv2.INTER_CUBIC)
-    for x, y in centres:
-        picture[y - 80 : y + 80, x - 80 : x + 80] = 120 + tint[..., None] * [1, 0, -1]
+    for x, y in np.add(centres, (round(sway.real), round(sway.imag))) if centres else ():
+        picture[y + 80 :, x - 80 : x + 80] = _BACKGROUNDS[attack]  # a body, which hides the room's pattern
+        picture[y - 80 : y + 80, x - 80 : x + 80] = 120 + tint[..., None] * [1, 0, -1] + _pattern(99, 160, 160)
         picture[y - 16 : y + 16, x - 16 : x + 16] = (0, 255, 0)
     return (picture + np.random.default_rng(seed).normal(0, 6, (480, 640, 1))).clip(0, 255).astype(np.uint8)
 

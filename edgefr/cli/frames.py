@@ -80,19 +80,23 @@ def _demo_verifier(args: Arguments) -> Verifier:
 
 
 def demo(args: Arguments) -> int:
-    """Run two transactions on a simulated camera, and plot the flagged one."""
+    """Run three transactions on a simulated camera, and plot the last one."""
     from edgefr.tools.demo import HOLDER, travellers
 
     check_plots(DEMO_PLOT)
     verifier = _demo_verifier(args)
     reference = verifier.enroll(HOLDER)
     note = (
-        "The camera is simulated: public-domain portraits, moved and relit. The transactions are real.\n"
-        "Like any camera PAD, this one takes injected digital frames for a live face."
+        "The camera is simulated: public-domain portraits, cut out and moved in a drawn room.\n"
+        "The transactions are real. Like any camera PAD, this one takes such injected frames for a live face."
     )
     lines, decisions, plot = [note], [], None
     for title, camera in travellers():
-        decision = verifier.verify(reference, camera)
+        with verifier.transaction(reference) as transaction:
+            for frame, seconds in camera:
+                if transaction.push(frame, seconds, recorded=True).decision:
+                    break
+        decision = transaction.finish()
         decisions.append(decision.to_dict())
         lines += ["", title, *(f"  {line}" for line in decision_lines(decision))]
         if decision.explanation is not None:

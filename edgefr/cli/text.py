@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from edgefr.decide.decision import Decision
     from edgefr.explain.influence import Explanation
 
+_PRESENCE = {
+    "scene": "the known scene was around the traveller",
+    "movement": "the face moved against still surroundings",
+    "head_turn": "the head turned",
+    "not_checked": "not checked",
+}
+
 
 def score_text(name: str, score: float, threshold: float | None, fmr: float | None = None, bound: bool = False) -> str:
     text = f"{name} {score:.3f} ({'not calibrated' if threshold is None else f'threshold {threshold:.3g}'})"
@@ -46,6 +53,8 @@ def decision_lines(decision: Decision) -> list[str]:
         )
     if decision.attack_score is not None:
         lines.append(score_text("attack score", decision.attack_score, decision.attack_threshold))
+    if decision.presence is not None:
+        lines.append(f"presence: {_PRESENCE[decision.presence]}")
     lines.append(f"{decision.frames_used} of {decision.frames_seen} frames used")
     return lines + (explanation_lines(decision.explanation) if decision.explanation else [])
 

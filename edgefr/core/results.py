@@ -53,6 +53,7 @@ class Prompt(TextEnum):
     FACE_FORWARD = "Turn to face the camera"
     MORE_LIGHT = "Step into the light"
     LESS_LIGHT = "Step out of the bright light"
+    TURN_HEAD = "Turn your head slowly to one side"
     HEAD_UPRIGHT = "Hold your head upright"
     UNCOVER_FACE = "Uncover your face"
     HOLD_STILL = "Hold still"
@@ -90,6 +91,7 @@ class Origin(TypedDict):
     backend: str
 
 
+Presence = Literal["scene", "movement", "head_turn", "not_checked"]
 Place = Literal["in_zone", "too_far", "outside_zone"]
 
 
@@ -138,6 +140,8 @@ class Analysis(Result):
     pad_crops: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # one for each PAD model
     pad_scores: tuple[float, ...] = field(default=(), repr=False, compare=False)  # their own attack scores
     timings: Timings = field(default_factory=dict, repr=False, compare=False)
+    glance: np.ndarray | None = field(default=None, repr=False, compare=False)  # the whole frame, small and grey
+    bystanders: tuple[Face, ...] = field(default=(), repr=False, compare=False)  # all faces, if none is in the zone
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class DecisionSettings(Section, frozen=True, kw_only=True):
     fresh_frames: Annotated[Frames, about("the same in frames, for a source whose clock stands still")] = 30
     stalled_seconds: Annotated[Seconds, about("after this long with no frame, the traveller may have left")] = 3.0
     frozen_seconds: Annotated[Seconds, about("after this long with no new picture, the camera has a fault")] = 2.0
+    presence: Annotated[bool, about("false only for a camera with a liveness check of its own")] = True
+    presence_seconds: Annotated[Seconds, about("the wait for its proof, before a prompt or a referral")] = 2.0
     match_threshold: Annotated[Threshold | None, about("in place of the pack's", 0.45)] = None
     attack_threshold: Annotated[Threshold | None, about("in place of the pack's", 0.5)] = None
     refer_margin: Annotated[Share | None, about("a match this close under its threshold is referred", 0.05)] = None

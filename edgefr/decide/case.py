@@ -17,25 +17,39 @@ from edgefr.explain import words
 from edgefr.explain.influence import Explanation, Presented
 from edgefr.explain.masking import explain_attack, explain_match
 from edgefr.explain.regions import find_regions
+from edgefr.models.pack import Pack
+from edgefr.presence.empty_scene import EmptyScene
+from edgefr.presence.sighting import Sighting
 
 
 @dataclass(frozen=True)
 class Case:
     reference: Reference | None  # a search may have no candidate
     frame: FrameRecord | None  # the one to explain
-    pictures: Mapping[str, np.ndarray]  # of reference, presented, other and scene, those that there are
+    pictures: Mapping[str, np.ndarray]  # of reference, presented, other, scene, pad_view and empty_scene
     people: tuple[Person, ...]  # both, after a change of person
     attacked: bool  # whether the attack score is the one to explain
     threshold: float  # of that score
 
     @classmethod
-    def of(cls, run: Run, criteria: Criteria, reasons: tuple[str, ...], reference: Reference | None) -> Case:
+    def of(
+        cls,
+        run: Run,
+        criteria: Criteria,
+        reasons: tuple[str, ...],
+        reference: Reference | None,
+        pack: Pack,
+        empty_scene: EmptyScene | None,
+    ) -> Case:
         frame, attacked = _frame_to_explain(run, criteria, reasons)
         pictures = {"reference": reference.crop if reference else None}
         if frame is not None:
-            shown = [frame, *run.records] if attacked else [frame]
-            scenes = (record.picture.scene for record in shown if record.picture.scene is not None)
-            pictures |= {"presented": frame.picture.analysis.crop, "scene": next(scenes, None)}
+            pictures |= {"presented": frame.picture.analysis.crop, "scene": _scene_nearest(frame, run)}
+        if frame is not None and attacked:
+            crops = zip(pack.pad, frame.picture.analysis.pad_crops, strict=True)
+            pictures["pad_view"] = next((crop for model, crop in crops if model.manifest.insight), None)
+        if empty_scene is not None and "scene_hidden" in reasons:
+            pictures["empty_scene"] = empty_scene.picture[..., None].repeat(3, axis=2)
         people: tuple[Person, ...] = ()
         if (second := run.other_person) is not None and (match := run.match_score) is not None:
             first = min(run.usable, key=lambda record: abs(record.match - match))
@@ -69,11 +83,19 @@ class Case:
             found = _explain_match(pipeline, self.reference, analysis.crop, bands)
             if where and found.reference is not None:
                 found = replace(found, regions=find_regions(pipeline, found, where))
+        if "empty_scene" in self.pictures:
+            found = replace(found, scene=self.pictures.get("scene"), empty_scene=self.pictures["empty_scene"])
         people = tuple(Presented(self.pictures[person.picture], person.match_score) for person in self.people)
         # Scored again in a batch, a frame may round to the other side of the threshold. Its own score decided.
         score = self.frame.attack if self.attacked else self.frame.match
         found = replace(found, score=score, threshold=self.threshold, people=people)
         return replace(found, summary=words.summarise(found, reasons, unusable))
+
+
+def _scene_nearest(frame: FrameRecord, run: Run) -> np.ndarray | None:
+    """Not every record keeps its whole frame."""
+    kept = [record for record in run.records if record.picture.scene is not None and record.role is frame.role]
+    return min(kept, key=lambda record: abs(record.moment.frames - frame.moment.frames), default=frame).picture.scene
 
 
 def _frame_to_explain(run: Run, criteria: Criteria, reasons: tuple[str, ...]) -> tuple[FrameRecord | None, bool]:
@@ -87,6 +109,9 @@ def _frame_to_explain(run: Run, criteria: Criteria, reasons: tuple[str, ...]) ->
         return min(suspects or run.scored, key=lambda record: abs(record.attack - attack)), True
     if match is None:
         return None, False
+    if "scene_hidden" in reasons:
+        hidden = [record for record in run.usable if record.sighting is Sighting.SCENE_HIDDEN]
+        return next((record for record in reversed(hidden) if criteria.passes(record)), hidden[-1]), False
     if "too_few_passing_frames" in reasons:
         failed = [record for record in run.usable if not criteria.passes(record)][-1]
         return failed, failed.match >= criteria.match_threshold

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from edgefr.core.results import Outcome, Result, Timings
+from edgefr.core.results import Outcome, Presence, Result, Timings
 from edgefr.core.settings import DEFAULT_LANE
 from edgefr.explain.influence import Explanation
 from edgefr.explain.queue import QueuedExplanation, Status
@@ -37,6 +37,7 @@ class Decision(Result):
     pack: str
     backend: str
     error: str | None = None  # the cause of the outcome `error`
+    presence: Presence | None = None  # the latest frame's proof that it shows no picture which fills the view
     fmr: float | None = None  # the false match rate at `match_score`, for a pack from `edgefr calibrate`
     fmr_is_bound: bool = False  # the score is past all of the calibration's impostors, so `fmr` is an upper bound
     label: str = ""  # the caller's own text

@@ -12,8 +12,10 @@ from edgefr.core.results import Analysis
 from edgefr.decide.records import FrameRecord, Moment, Picture, Role, Run, SecondFace, has_stayed, is_fresh
 from edgefr.decide.rules import Criteria
 from edgefr.engine.scores import similarity, unit
+from edgefr.presence.witness import Witness
 
 _CROWDED_KEPT = 32  # the latest crowded frames. Other frames lead to a verdict, and so do not pile up
+_SCENES_KEPT = 12  # whole frames of the first records, and as many of the latest
 
 
 def match_of(analysis: Analysis, reference: np.ndarray | None) -> float:
@@ -22,8 +24,14 @@ def match_of(analysis: Analysis, reference: np.ndarray | None) -> float:
 
 
 class FrameList:
-    def __init__(self, reference: np.ndarray | None, criteria: Criteria, quick_is_whole: bool) -> None:
-        """`reference` is the embedding to match. With `quick_is_whole`, the attack check has nothing more to add."""
+    def __init__(
+        self, reference: np.ndarray | None, criteria: Criteria, quick_is_whole: bool, witness: Witness | None
+    ) -> None:
+        """`reference` is the embedding to match. With `quick_is_whole`, the attack check has nothing more to add.
+
+        `witness` has taken each frame that is added, unless presence is not checked.
+        """
+        self._witness = witness
         self.records: list[FrameRecord] = []
         self.has_forgotten = False  # whether any usable frame has been forgotten
         self._reference, self._criteria, self._quick_is_whole = reference, criteria, quick_is_whole
@@ -42,7 +50,10 @@ class FrameList:
             role = Role.CROWDED_AND_POOR if quality.problems else Role.CROWDED
         quick = math.nan if analysis.attack_score is None else analysis.attack_score
         whole = quick if self._quick_is_whole else None
-        record = FrameRecord(moment, run, role, match_of(analysis, self._reference), quick, whole, second_face, picture)
+        match = match_of(analysis, self._reference)
+        record = FrameRecord(moment, run, role, match, quick, whole, second_face, picture=picture)
+        if self._witness is not None and role is Role.USABLE:
+            record = replace(record, sighting=self._witness.sight(run, moment.seconds))
         self._make_room()
         self.records.append(record)
         return record
@@ -96,3 +107,5 @@ class FrameList:
         crowded = [index for index, record in enumerate(self.records) if record.role is Role.CROWDED]
         if len(crowded) >= _CROWDED_KEPT:
             del self.records[crowded[0]]
+        if len(self.records) >= 2 * _SCENES_KEPT and (old := self.records[-_SCENES_KEPT]).picture.scene is not None:
+            self.records[-_SCENES_KEPT] = replace(old, picture=old.picture._replace(scene=None))

@@ -38,6 +38,11 @@ class Guide:
             self.problems["second_face"] += 1
         self._face_prompt = Prompt.ONE_PERSON if crowded else prompt_for(analysis.quality)
 
+    def ask_for_head_turn(self) -> None:
+        """Unless something else has to be put right first."""
+        if self.prompt is Prompt.KEEP_LOOKING:
+            self.prompt = Prompt.TURN_HEAD
+
     def choose_prompt(self, frame: Frame, seconds: float) -> None:
         """The detector misses a very dark or distant face, so with no face the likelier cause is named."""
         if self.face is not None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from edgefr.core.results import Analysis
 from edgefr.core.settings import DecisionSettings
+from edgefr.presence.sighting import Sighting
 
 
 class Moment(NamedTuple):
@@ -56,7 +57,7 @@ class Picture(NamedTuple):
     """What is kept of a frame's pixels, for the whole attack check and for an officer. The rules never read it."""
 
     analysis: Analysis
-    scene: np.ndarray | None  # the whole frame, reduced, if it looks like an attack or evidence is kept
+    scene: np.ndarray | None  # the whole frame, reduced, if an officer may need it
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class FrameRecord:
     quick_attack: float  # by the models that every frame gets
     whole_attack: float | None = None  # by the whole attack check, once this frame itself has had it
     second_face: SecondFace | None = None  # until its last sighting is stale
+    sighting: Sighting = Sighting.NOTHING_YET  # of a usable frame: what it shows of the traveller's presence
     picture: Picture = field(default=Picture(Analysis("", ""), None), repr=False, compare=False)
 
     @property
@@ -118,6 +120,10 @@ class Run:
     @property
     def match_score(self) -> float | None:
         return fmean(record.match for record in self.usable) if self.usable else None
+
+    @property
+    def checked_count(self) -> int:
+        return sum(record.checked for record in self.scored)
 
     @property
     def attack_score(self) -> float | None:

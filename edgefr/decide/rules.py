@@ -8,9 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from edgefr.core.results import Outcome
+from edgefr.core.results import Outcome, Presence
 from edgefr.core.settings import DecisionSettings
 from edgefr.decide.records import FrameRecord, Moment, Role, Run, has_stayed, is_fresh
+from edgefr.presence.sighting import Sighting
+
+_LONGEST_WAIT = 600  # usable frames with no proof of presence, whatever the deadline. Each holds its crops
 
 
 class Standing(NamedTuple):
@@ -46,6 +49,13 @@ class Criteria(NamedTuple):
     def passes(self, frame: FrameRecord) -> bool:
         """Whether a frame passes both tests by itself, as far as is known. `judge` has it checked before it counts."""
         return frame.match >= self.match_threshold and frame.attack < self.attack_threshold
+
+    def proof_in(self, frame: FrameRecord) -> Presence | None:
+        """The frame's own proof that it shows the room, and not a picture that fills the view."""
+        return frame.sighting.proof if self.settings.presence else "not_checked"
+
+    def earns_accept(self, frame: FrameRecord) -> bool:
+        return self.passes(frame) and self.proof_in(frame) is not None
 
 
 class Verdict(NamedTuple):
@@ -91,12 +101,19 @@ def judge(
 
 def _alarm(run: Run, criteria: Criteria, last_word: bool) -> Verdict | None:
     """An attack or a change of person, which come before any question of a match."""
-    attacked = criteria.is_attack(run.expected_attack_score)
+    attacked = _looks_attacked(run, criteria)
     if run.other_person is not None:
         return Verdict(Outcome.REFER, ("suspected_attack", "change_of_person") if attacked else ("change_of_person",))
     if attacked and (last_word or len(run.scored) >= criteria.settings.earliest_flag):
         return Verdict(Outcome.REFER, ("suspected_attack",))
     return None
+
+
+def _looks_attacked(run: Run, criteria: Criteria) -> bool:
+    """In a long run, enough whole scores speak for themselves, whatever the other frames' quick ones say."""
+    if criteria.is_attack(run.expected_attack_score):
+        return True
+    return criteria.is_attack(run.attack_score) and run.checked_count >= criteria.settings.earliest_flag
 
 
 def _verdict_on_match(run: Run, criteria: Criteria, now: Moment, final: bool) -> Verdict | None:
@@ -135,6 +152,8 @@ def _verdict_when_means_pass(run: Run, criteria: Criteria, now: Moment, final: b
     passing = [frame for frame in run.usable if criteria.passes(frame)]
     enough = len(passing) >= settings.passing_frames
     if enough and passing[-1] is latest:
+        if not criteria.earns_accept(latest) or sum(map(criteria.earns_accept, passing)) < settings.passing_frames:
+            return _verdict_without_presence(run, criteria, final)
         return Verdict(Outcome.ACCEPT) if final or latest.moment.frames == now.frames else None
     may_recover = enough and is_fresh(passing[-1].moment, now, settings)
     if final or (len(run.usable) >= settings.earliest_flag and not may_recover):
@@ -142,17 +161,49 @@ def _verdict_when_means_pass(run: Run, criteria: Criteria, now: Moment, final: b
     return None
 
 
+def _verdict_without_presence(run: Run, criteria: Criteria, final: bool) -> Verdict | None:
+    """A crowd may hide the scene for a moment, so that gets some time. Standing still gets all the time there is."""
+    last_word = final or len(run.usable) >= _LONGEST_WAIT
+    waited = len(run.usable) >= criteria.settings.earliest_flag and _has_waited(run, criteria, run.usable[-1].moment)
+    if _is_scene_hidden(run, criteria) and (last_word or waited):
+        return Verdict(Outcome.REFER, ("scene_hidden",))
+    return Verdict(Outcome.RETRY, ("no_movement",)) if last_word else None
+
+
+def _is_scene_hidden(run: Run, criteria: Criteria) -> bool:
+    latest = run.usable[-criteria.settings.earliest_flag :]
+    return 2 * sum(frame.sighting is Sighting.SCENE_HIDDEN for frame in latest) >= len(latest)
+
+
+def _has_waited(run: Run, criteria: Criteria, now: Moment) -> bool:
+    return now.seconds - run.usable[0].moment.seconds >= criteria.settings.presence_seconds
+
+
+def needs_head_turn(run: Run, criteria: Criteria, now: Moment) -> bool:
+    """Whether to ask for one. It reads no score, so the prompt gives none away."""
+    settings = criteria.settings
+    if not settings.presence or not run.usable or _is_scene_hidden(run, criteria):
+        return False
+    too_plain = sum(frame.sighting is Sighting.TOO_PLAIN for frame in run.usable) >= settings.earliest_flag
+    return too_plain or _has_waited(run, criteria, now)
+
+
 def _check_ahead(run: Run, criteria: Criteria) -> Check | None:
     """The frames that a verdict would rest on are checked as they come, while the camera makes the next.
 
-    By default those are frames 3 to 5 of an accept, and 10 to 12 of a flag.
+    By default those are frames 3 to 5 of an accept, and 10 to 12 of a flag. One that waits for a proof of presence
+    has those of a flag checked, and then no more until it comes, unless they look like an attack.
     """
     settings, latest = criteria.settings, run.records[-1]
     attacked = criteria.is_attack(run.expected_attack_score)
     if attacked or not criteria.passes(latest):
         due = len(run.scored) > settings.earliest_flag - settings.passing_frames
-    else:
+    elif criteria.is_attack(run.attack_score) and len(run.scored) >= settings.earliest_flag:
+        due = True
+    elif criteria.earns_accept(latest):
         due = len(run.usable) > settings.earliest_accept - settings.passing_frames
+    else:
+        due = settings.earliest_flag - settings.passing_frames < len(run.scored) <= settings.earliest_flag
     counts = run.ends_alone or (attacked and latest.role is Role.CROWDED)
     return Check((latest,)) if due and counts and not latest.checked else None
 
@@ -162,12 +213,12 @@ def _unchecked_grounds(run: Run, criteria: Criteria, verdict: Verdict | None) ->
     count = criteria.settings.passing_frames
     grounds = run.usable[-count:] + run.scored[-count:]
     if verdict is not None and verdict.outcome is Outcome.ACCEPT:
-        grounds += [frame for frame in run.usable if criteria.passes(frame)][-count:]
+        grounds += [frame for frame in run.usable if criteria.earns_accept(frame)][-count:]
     if verdict is not None and "too_few_passing_frames" in verdict.reasons:
         grounds += [frame for frame in run.usable if frame.match >= criteria.match_threshold]
     if unchecked := {frame.moment: frame for frame in grounds if not frame.checked}:
         return tuple(unchecked.values())
     # The quick scores of the other frames may not outvote the whole ones.
-    if criteria.is_attack(run.attack_score) != criteria.is_attack(run.expected_attack_score):
-        return tuple(frame for frame in run.scored if not frame.checked)
-    return ()
+    if criteria.is_attack(run.attack_score) == _looks_attacked(run, criteria):
+        return ()
+    return tuple(frame for frame in run.scored if not frame.checked)[-criteria.settings.earliest_flag :]

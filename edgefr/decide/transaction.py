@@ -24,7 +24,7 @@ from edgefr.decide.guide import Guide
 from edgefr.decide.options import TransactionOptions
 from edgefr.decide.recorder import DecisionRecorder
 from edgefr.decide.records import FrameRecord, Moment, Picture, Run, is_fresh
-from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge
+from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge, needs_head_turn
 from edgefr.decide.search import Search
 from edgefr.engine.attack_check import check_attack, has_more_to_check
 from edgefr.engine.pipeline import Pipeline
@@ -34,6 +34,8 @@ from edgefr.explain.queue import QueuedExplanation
 from edgefr.gallery.gallery import Gallery
 from edgefr.media.frames import Frame, FrameLike, as_camera_frame
 from edgefr.media.monitor import StreamMonitor
+from edgefr.presence.sighting import Sighting
+from edgefr.presence.witness import Witness
 
 T = TypeVar("T")
 MAX_FRAMES = 50_000
@@ -76,7 +78,8 @@ class Transaction:
         self._scheduler, self._recorder, self._reference, self._options = scheduler, recorder, reference, options
         self._criteria = Criteria(pack.match_threshold, pack.attack_threshold, pack.refer_margin, rules)
         embedding = reference.embedding if reference else None
-        self._frames = FrameList(embedding, self._criteria, quick_is_whole=not has_more_to_check(pack))
+        self._witness = Witness() if rules.presence else None
+        self._frames = FrameList(embedding, self._criteria, not has_more_to_check(pack), self._witness)
         self._monitor = StreamMonitor(frozen_after=rules.frozen_seconds, stalled_after=rules.stalled_seconds)
         self._guide = Guide(self.lane.settings.quality)
         self._clock = Clock()
@@ -151,6 +154,8 @@ class Transaction:
             elif self._monitor.is_frozen(self._guide.face_in_zone):
                 self._fail_as_frozen()
                 return timings
+            elif self._witness is not None:
+                self._witness.take_again(moment.seconds)
             self._guide.choose_prompt(frame, moment.seconds)
             verdict = self._verdict(final=False)
         except (DeviceError, ModelError, GalleryError) as error:
@@ -158,14 +163,20 @@ class Transaction:
             return timings
         if verdict is not None:
             self._decide(verdict)
+        elif needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
+            self._guide.ask_for_head_turn()
         return timings
 
     def _take(self, frame: Frame, moment: Moment) -> Timings:
         """Runs the networks on a new frame, and lists it."""
-        scene_from = 0 if self._recorder.keeps_evidence else self._criteria.attack_threshold
+        hidden = any(record.sighting is Sighting.SCENE_HIDDEN for record in self._frames.records[-1:])
+        scene_from = 0 if self._recorder.keeps_evidence or hidden else self._criteria.attack_threshold
         job = partial(_picture_of, frame.ready(), self._guide.anchor, self.lane.settings, scene_from)
         picture = self._run_networks(job)
-        record = self._frames.add(moment, picture)
+        with stopwatch(picture.analysis.timings, "presence"):
+            if self._witness is not None:
+                self._witness.take(picture.analysis, max(frame.width, frame.height), moment.seconds)
+            record = self._frames.add(moment, picture)
         self._guide.take(picture.analysis, crowded=record is not None and record.crowded)
         for stage, spent in picture.analysis.timings.items():
             self._timings[stage] = self._timings.get(stage, 0) + spent
@@ -220,7 +231,7 @@ class Transaction:
         records, criteria = self._grounds()
         run, pack = Run.oldest(records), self.lane.pack
         reference = self._reference if self._search is None else self._search.reference
-        case = Case.of(run, criteria, verdict.reasons, reference)
+        case = Case.of(run, criteria, verdict.reasons, reference, pack, self._witness.scene if self._witness else None)
         decision = Decision(
             outcome=verdict.outcome,
             reasons=verdict.reasons,
@@ -233,6 +244,7 @@ class Transaction:
             seconds=self._clock.latest.seconds,
             **self._scheduler.origin,
             error=error,
+            presence=criteria.proof_in(run.usable[-1]) if run.usable else None,
             fmr=pack.fmr(run.match_score),
             fmr_is_bound=pack.fmr_is_bound(run.match_score),
             label=self._options.label,

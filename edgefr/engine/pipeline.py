@@ -20,7 +20,7 @@ from edgefr.engine.health import Health, Network
 from edgefr.engine.photo_search import find_main_face, find_other_faces, search_photo
 from edgefr.engine.plans import Plan, PlanRunner
 from edgefr.engine.scores import attack_scores, similarity, unit
-from edgefr.engine.stages import BalanceWhite, CropFace, FindFace, FrameBuffers, RunNetwork, Stage
+from edgefr.engine.stages import BalanceWhite, CropFace, FindFace, FrameBuffers, RunNetwork, Stage, TakeGlance
 from edgefr.engine.views import frame_view
 from edgefr.media.bars import picture_window
 from edgefr.media.frames import Frame, as_photo
@@ -54,6 +54,7 @@ class Pipeline:
         self._device = backend.device
         self._batches, self._reducer = BatchRunner(backend, self._health, give_way), Reducer(backend.device)
         self._detectors: dict[tuple[int, int], FindFace] = {}
+        self._glances: dict[tuple[int, int], TakeGlance] = {}
         with self._on_device():
             self._buffers = FrameBuffers(self._device, (pack.embedder, *pack.pad))
             self._align = CropFace("embed", backend, pack.embedder, self._buffers)
@@ -80,12 +81,15 @@ class Pipeline:
                 window = picture_window(frame)
                 set_picture(self._device, self._buffers.scene, frame, window)
                 plan = self._frame_plan(embed)
-                face = self._run_on_view(frame_view(frame, window, settings, anchor), plan)
+                view = frame_view(frame, window, settings, anchor)
+                face = self._run_on_view(view, replace(plan, glance=self._glance(view.size)))
+                glance = self._glance(view.size).pixels(frame)
+                bystanders = () if face is None or face.place == "in_zone" else self._all_faces(view, face)
                 if face is None and search and (face := search_photo(self._run_on_view, frame.width, frame.height)):
                     self._run_on_face(face, plan)
             self._health.note_success([self._detecting])
             if face is None:
-                return Analysis(**self.origin, timings=dict(timings))
+                return Analysis(**self.origin, timings=dict(timings), glance=glance)
             (crop,) = self._align.crops()
             embedding, pad_scores = self._read_face_networks(embed)
             small_copy = partial(self._reducer.reduce, frame, _COLOUR_SIDE)
@@ -99,6 +103,8 @@ class Pipeline:
                 pad_crops=tuple(crop for stage in (*self._pad_crops, *self._slow_pad_crops) for crop in stage.crops()),
                 pad_scores=pad_scores,
                 timings=dict(timings),
+                glance=glance,
+                bystanders=tuple(bystanders),
             )
 
     def try_frame_networks(self, picture: Picture, face: Face) -> None:
@@ -202,9 +208,11 @@ class Pipeline:
 
     def _all_in_view(self, view: View) -> list[Face]:
         face = self._run_on_view(view)
-        if face is None or face.count == 1:
-            return [face] if face else []
-        return self._detector(view.size).choose.read_all(face.count)
+        return self._all_faces(view, face) if face else []
+
+    def _all_faces(self, view: View, chosen: Face) -> list[Face]:
+        """Every face that the last run on `view` found."""
+        return [chosen] if chosen.count == 1 else self._detector(view.size).choose.read_all(chosen.count)
 
     def _aligned_crop(self, face: Face) -> np.ndarray:
         self._run_on_face(face, Plan(side_by_side=(self._align,)))
@@ -218,6 +226,11 @@ class Pipeline:
         if size not in self._detectors:
             self._detectors[size] = FindFace(self.backend, self.pack.detector, self._buffers, size)
         return self._detectors[size]
+
+    def _glance(self, size: tuple[int, int]) -> TakeGlance:
+        if size not in self._glances:
+            self._glances[size] = TakeGlance(self._device, self.pack.detector, self._detector(size), self._buffers)
+        return self._glances[size]
 
     @cached_property
     def _balance(self) -> tuple[Stage, ...]:

@@ -18,6 +18,7 @@ _KEPT = 16  # photos use up to 10 plans, and each shape of frame one or two
 @dataclass(frozen=True)
 class Plan:
     find_face: FindFace | None = None  # without it, the face is given
+    glance: Stage | None = None  # after that, with a face or without
     then: tuple[Stage, ...] = ()  # one after another, if there is a face
     side_by_side: tuple[Stage, ...] = ()  # after those
 
@@ -48,6 +49,8 @@ def _enqueue(plan: Plan, device: Device, buffers: FrameBuffers, timings: Timings
     else:
         device.upload(buffers.scene)
         run(plan.find_face)
+    if plan.glance is not None:
+        run(plan.glance)
     # A device that only enqueues cannot know yet whether there is a face, so it always goes on.
     if plan.side_by_side and (not device.runs_at_once or buffers.face.host["count"] > 0):
         for stage in plan.then:

@@ -18,6 +18,7 @@ from edgefr.models.pairs import members_of
 from edgefr.ops.choose_face import ChooseFace
 from edgefr.ops.crop import crop
 from edgefr.ops.device import Buffer, Device, Host, ResultBlock
+from edgefr.ops.glance import GLANCE_SIDE, glance
 from edgefr.ops.letterbox import letterbox
 from edgefr.ops.scene import FACE, SCENE, set_picture
 from edgefr.ops.white_balance import white_balance
@@ -33,11 +34,12 @@ class FrameBuffers:
     """What the stages of one pipeline share: the scene that goes to the device, and the results that come back."""
 
     def __init__(self, device: Device, models: Sequence[Model] = ()) -> None:
-        """`results` has room for the face, and for the crop and the output of each of `models`."""
+        """`results` has room for the face and the glance, and for the crop and the output of each of `models`."""
         size = sum(3 * model.crop.size**2 + 4 * model.manifest.output.width for model in models)
         self.scene = device.buffer((), SCENE, mirrored=True)
-        self.results = ResultBlock(device, FACE.itemsize + size, parts=1 + 2 * len(models))
+        self.results = ResultBlock(device, FACE.itemsize + GLANCE_SIDE**2 + size, parts=2 + 2 * len(models))
         self.face = self.results.take((), FACE)
+        self.glance = self.results.take((GLANCE_SIDE**2,), np.uint8)
 
 
 class FindFace:
@@ -49,15 +51,36 @@ class FindFace:
         self._device = backend.device
         manifest, (width, height) = model.manifest, size
         assert manifest.threshold is not None
-        self._input = self._device.buffer((1, 3, height, width), backend.input_type(model))
-        self._letterbox = letterbox(self._device, buffers.scene, manifest.input, self._input)
+        self.input = self._device.buffer((1, 3, height, width), backend.input_type(model))
+        self._letterbox = letterbox(self._device, buffers.scene, manifest.input, self.input)
         self.choose = ChooseFace(self._device, buffers.scene, buffers.face, width, height, manifest.threshold)
-        self._runner = backend.runner(model, self._input, self.choose.cells)
+        self._runner = backend.runner(model, self.input, self.choose.cells)
 
     def enqueue(self) -> None:
         self._letterbox()
         self._runner.enqueue(self._device.stream)
         self.choose.enqueue()
+
+
+class TakeGlance:
+    """Makes a frame's small grey copy, once `detector` has its input."""
+
+    name = "presence"
+
+    def __init__(self, device: Device, model: Model, detector: FindFace, buffers: FrameBuffers) -> None:
+        height, width = detector.input.shape[2:]
+        step = max(height, width) // GLANCE_SIDE
+        self._pixels = buffers.glance.part(0, (height // step, width // step), np.uint8)
+        self._launch = glance(device, detector.input, model.manifest.input, self._pixels)
+
+    def enqueue(self) -> None:
+        self._launch()
+
+    def pixels(self, frame: Frame) -> np.ndarray:
+        """The copy without the detector's padding, once the results have been downloaded."""
+        longest = max(frame.width, frame.height)
+        height, width = (GLANCE_SIDE * side // longest for side in (frame.height, frame.width))
+        return self._pixels.host[:height, :width].copy()
 
 
 class BalanceWhite:

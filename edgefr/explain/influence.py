@@ -67,6 +67,7 @@ class Explanation(Result):
     probe: np.ndarray | None = field(default=None, repr=False, compare=False)
     people: tuple[Presented, ...] = field(default=(), repr=False, compare=False)  # the first, and then the second
     scene: np.ndarray | None = field(default=None, repr=False, compare=False)  # an attack, with its surroundings
+    empty_scene: np.ndarray | None = field(default=None, repr=False, compare=False)  # what `scene` should have shown
     # For an attack, by the first LMFD model: 14×14 attack scores, the BGR crop they cover, and its four components.
     pixel_map: tuple[tuple[float, ...], ...] | None = None
     pad_crop: np.ndarray | None = field(default=None, repr=False, compare=False)

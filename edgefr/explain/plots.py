@@ -58,7 +58,8 @@ def _faces(explanation: Explanation) -> list[tuple[np.ndarray | None, str]]:
     shown += [(crop, f"{order} person: {score:.2f}") for order, (crop, score) in people]
     if not explanation.people:
         shown.append((explanation.probe, "Presented"))
-    return shown if explanation.scene is None else [*shown, (explanation.scene, "With its surroundings")]
+    scenes = [(explanation.scene, "With its surroundings"), (explanation.empty_scene, "What should be behind them")]
+    return shown + [(picture, title) for picture, title in scenes if picture is not None]
 
 
 def _face(axes: Axes, crop: np.ndarray | None, title: str) -> None:

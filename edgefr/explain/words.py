@@ -24,6 +24,10 @@ _DRIVERS = {
     "attack": ("The strongest sign of that lies in", "The strongest sign of that lies in"),
 }
 _REASONS = {
+    "scene_hidden": (
+        "The room was not to be seen behind the traveller. A photo or a screen may have filled the camera's view, "
+        "or the camera was moved."
+    ),
     "too_few_passing_frames": (
         "The mean scores pass, but too few single frames did, or not the last. What follows is about one that failed."
     ),

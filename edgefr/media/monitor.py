@@ -16,6 +16,8 @@ _FEATURE_LEVELS = 12  # between neighbouring samples, which a covered lens does 
 _NOISY_SHARE = 0.15  # of the pixels, that sensor noise changes at least
 _NOISY_FRAMES = 8  # in a row. A keyframe changes as many pixels, but only once
 _LARGE_LEVELS, _LARGE_SHARE = 12, 0.4  # new content has this share of large changes, and compression far less
+_HUGE_LEVELS = 40  # compression changes next to no sample by this much,
+_HUGE_SHARE = 0.03  # and someone who steps into view changes more than this share
 _EDGE_LEVELS = 8  # the least slope that shows a movement
 _REGIONS = 3  # along each side, that are tested for movement
 _REGION_OF_SAMPLE = (
@@ -105,7 +107,8 @@ class StreamMonitor:
         size = np.abs(change).reshape(_ROWS, -1)
         overlay = np.argsort(size.max(axis=1))[-_OVERLAY_ROWS:]
         change[overlay] = size[overlay] = 0
-        if np.count_nonzero(size > _LARGE_LEVELS) > _LARGE_SHARE * np.count_nonzero(size > 0) + _COLUMNS // 8:
+        mostly_large = np.count_nonzero(size > _LARGE_LEVELS) > _LARGE_SHARE * np.count_nonzero(size) + _COLUMNS // 8
+        if mostly_large or np.count_nonzero(size > _HUGE_LEVELS) > _HUGE_SHARE * size.size:
             self._noisy_frames = _NOISY_FRAMES  # new content starts as a new stream does
             return True
         return _has_moved(frame, change[..., 1])

@@ -152,7 +152,7 @@ def test_another_file_is_refused_and_left_alone(open_gate, folder, content):
 _GATE = """
 import sys, edgefr, toys
 verifier = edgefr.Verifier("cpu", pack=sys.argv[1], log=sys.argv[2], evidence_days=1, threads=1)
-reference, runs = verifier.enroll(toys.frame()), [toys.frames(3), toys.frames(1, attack=True)]
+reference, runs = verifier.enroll(toys.frame()), [toys.frames(5), toys.frames(1, attack=True)]
 while True:
     for run in runs:
         decision = verifier.verify(reference, run)

@@ -214,7 +214,7 @@ def test_doctor_fails_on_the_first_backend_if_it_is_wrong(cli, toy_pack, monkeyp
     assert status == 2 and f"{name} (cpu): it disagrees" in err
 
 
-@pytest.mark.parametrize("kernel", ["letterbox", "choose_face", "white_balance", "crop"])
+@pytest.mark.parametrize("kernel", ["letterbox", "glance", "choose_face", "white_balance", "crop"])
 def test_doctor_fails_on_a_cpu_kernel_whose_result_is_finite_but_wrong(kernel):
     class Skipping(Host):
         def launch(self, operation, parameters):

@@ -1,6 +1,7 @@
 """The decision rules, on scripted scores."""
 
 import math
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from edgefr.core.settings import DecisionSettings
 from edgefr.decide.case import Case
 from edgefr.decide.frame_list import FrameList
 from edgefr.decide.records import Moment, Picture, Run
-from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge
+from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge, needs_head_turn
+from edgefr.presence.sighting import Sighting
 
 CRITERIA = Criteria(0.45, 0.5, 0.05, DecisionSettings())
 REFERENCE = np.array([1.0, 0, 0])
+NO_MODELS = SimpleNamespace(pad=())
 NOBODY = None  # a frame with no face
 
 
@@ -27,6 +30,7 @@ class Scripted(NamedTuple):
     crowded: bool = False
     poor: bool = False
     other: bool = False  # unlike the frames that are not
+    sighting: Sighting = Sighting.SCENE
 
     @property
     def whole_attack(self):
@@ -50,12 +54,14 @@ class Played(NamedTuple):
     checks: list[int]  # the numbers of the frames that had the whole check, from 1
 
 
-def play(script):
+def play(script, criteria=CRITERIA):
     """A number in `script` is so many seconds with no frame."""
-    frames, now, shown, checks = FrameList(REFERENCE, CRITERIA, quick_is_whole=False), Moment(0, 0), {}, []
+    now, shown, checks = Moment(0, 0), {}, []
+    witness = SimpleNamespace(sight=lambda run, seconds: shown[now].sighting)
+    frames = FrameList(REFERENCE, criteria, quick_is_whole=False, witness=witness)
 
     def ask(final):
-        while isinstance(answer := judge(frames.records, CRITERIA, now, final), Check | Forget):
+        while isinstance(answer := judge(frames.records, criteria, now, final), Check | Forget):
             if isinstance(answer, Forget):
                 frames.forget(answer.run)
             else:
@@ -152,7 +158,7 @@ def test_the_list_stays_short_in_a_long_crowd():
 
 def explained(script):
     played = play(script)
-    return Case.of(played.run, CRITERIA, played.verdict.reasons, None)
+    return Case.of(played.run, CRITERIA, played.verdict.reasons, None, NO_MODELS, None)
 
 
 def test_the_frame_nearest_the_mean_on_its_side_of_the_threshold_is_explained():
@@ -168,8 +174,9 @@ def test_the_traveller_cannot_tell_reject_from_refer():
 
 attack_scores = st.sampled_from([0.0, 0.1, 0.49, 0.5, 1.0, math.nan])
 rarely = st.sampled_from([False] * 5 + [True])
+sightings = st.sampled_from([Sighting.SCENE] * 6 + list(Sighting))
 any_frame = st.builds(
-    frame, st.sampled_from([0.0, 0.44, 0.46, 0.7, 0.9]), attack_scores, attack_scores, rarely, rarely, rarely
+    frame, st.sampled_from([0.0, 0.44, 0.46, 0.7, 0.9]), attack_scores, attack_scores, rarely, rarely, rarely, sightings
 )
 pause = st.sampled_from([0.3, 0.9, 1.1, 2.9, 8])
 scripts = st.lists(st.one_of(st.just(LIVE), any_frame, any_frame, st.just(NOBODY), pause), min_size=3, max_size=25)
@@ -187,10 +194,55 @@ def test_a_verdict_rests_on_checked_frames_and_its_explanation_agrees_with_it(sc
             record.moment
             for record in run.records
             if (item := shown[record.moment.frames - 1]).match >= 0.45 and item.whole_attack < 0.5
-            if record.moment.frames in checks and not (item.crowded or item.poor)
+            if record.moment.frames in checks and not (item.crowded or item.poor) and item.sighting.proof
         ]
         assert len(sound) >= 3 and now.seconds - sound[-1].seconds <= 1
     if outcome is not Outcome.RETRY and reasons != ("change_of_person",):
-        case = Case.of(run, CRITERIA, reasons, None)
+        case = Case.of(run, CRITERIA, reasons, None, NO_MODELS, None)
         looks_right = case.frame.attack < 0.5 if case.attacked else case.frame.match >= 0.45
-        assert looks_right == (outcome is Outcome.ACCEPT)
+        assert looks_right == (outcome is Outcome.ACCEPT or reasons == ("scene_hidden",))
+
+
+STILL, MOVED, HIDDEN, PLAIN = (
+    frame(sighting=Sighting[name]) for name in ("NOTHING_YET", "MOVEMENT", "SCENE_HIDDEN", "TOO_PLAIN")
+)
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome", "reasons", "seen"),
+    [
+        ([STILL] * 2 + [MOVED] * 9, "accept", (), 5),
+        ([STILL] * 200 + [MOVED] * 9, "accept", (), 203),
+        ([HIDDEN] * 40 + [LIVE] * 9, "accept", (), 43),
+        ([STILL] * 300, "retry", ("no_movement",), 300),
+        ([STILL] * 999, "retry", ("no_movement",), 600),
+        ([MOVED] * 2 + [STILL] * 30, "retry", ("no_movement",), 32),
+        ([MOVED] * 4 + [STILL] * 30, "retry", ("no_movement",), 34),
+        ([HIDDEN] * 3, "refer", ("scene_hidden",), 3),
+        ([HIDDEN] * 300, "refer", ("scene_hidden",), 65),
+        # A print's edges leave the room in view, and then it comes closer. No frame has both.
+        ([frame(attack=0.9)] * 3 + [HIDDEN] * 20, "refer", ("scene_hidden",), 23),
+        ([STILL._replace(match=0.1)] * 30, "reject", ("different_person",), 12),
+        ([STILL._replace(attack=0.3, whole=0.9)] * 300, "refer", ("suspected_attack",), 14),
+    ],
+)
+def test_each_frame_of_an_accept_has_its_own_proof_of_presence(script, outcome, reasons, seen):
+    played = play(script)
+    assert (played.verdict, played.now.frames) == (Verdict(outcome, reasons), seen)
+
+
+def test_waiting_costs_few_whole_checks():
+    assert play([STILL] * 300 + [MOVED] * 3).checks == [10, 11, 12, 301, 302, 303]
+    assert len(play([STILL] * 300 + [frame(attack=0.3, whole=1, sighting=Sighting.MOVEMENT)] * 30).checks) < 20
+
+
+def test_without_the_check_of_presence_no_proof_is_needed():
+    assert play([HIDDEN] * 3, CRITERIA._replace(settings=DecisionSettings(presence=False))).verdict.outcome == "accept"
+
+
+@pytest.mark.parametrize(
+    ("script", "asked"), [([STILL] * 64, False), ([STILL] * 65, True), ([PLAIN] * 12, True), ([HIDDEN] * 70, False)]
+)
+def test_a_head_turn_is_asked_for_only_where_it_helps(script, asked):
+    _, run, now, _ = play(script)
+    assert needs_head_turn(run, CRITERIA, now) == asked

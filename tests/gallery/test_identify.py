@@ -63,7 +63,7 @@ def test_an_enrolled_traveller_is_found_and_explained_as_in_a_verification(toy, 
         (lambda: toys.frames(13, person=2), "reject", "not_enrolled"),
         (lambda: toys.frames(13, attack=True), "refer", "suspected_attack"),
         (lambda: [*FRAMES[:3], *toys.frames(2, person=2)], "refer", "change_of_person"),
-        (lambda: toys.frames(6, centres=((80, 240),)), "retry", "outside_zone"),
+        (lambda: toys.frames(6, centres=((84, 240),)), "retry", "outside_zone"),
         (lambda: [*FRAMES[:4], *toys.frames(32, centres=())], "retry", "stale_frames"),
     ],
 )

@@ -9,7 +9,7 @@ from edgefr.media.images import load_image
 from edgefr.media.sources import read_frames
 from edgefr.tools.demo import HOLDER, simulated_camera
 
-PICTURE = next(simulated_camera(load_image(HOLDER)))
+PICTURE = next(simulated_camera(HOLDER))
 
 
 def window_of(picture):

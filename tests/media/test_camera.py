@@ -62,7 +62,7 @@ def test_a_fault_ends_the_transaction_in_error_and_the_camera_reconnects(toy, sc
         stream.start() if fault == "killed" else stream.flowing.set()
         eventually(lambda: camera.peek() is not None)
         again = toy.verify(toys.frame(), camera)
-    assert (again.outcome, again.frames_seen) == ("accept", 5)  # so none was from before the fault
+    assert (again.outcome, again.frames_seen) == ("accept", again.frames_used)  # none from before the fault
     assert SECRET not in str([decision, capfd.readouterr()])
 
 

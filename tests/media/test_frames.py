@@ -64,7 +64,7 @@ def test_a_face_scores_as_its_twin(shipped, clip, format, size, rotate, mirror):
 def test_a_frame_goes_wherever_a_picture_goes(toy, toy_pack):
     clip = [twins(picture, "nv12", 270)[0] for picture in toys.frames(5)]
     assert toy.verify(clip[0], clip).accepted and toy.compare(clip[0], toys.frame()).match
-    assert toy.pad(clip[0]).attack is False and toy.explain(clip[0], clip[1]).score > 0.99
+    assert toy.pad(clip[0]).attack is False and toy.explain(clip[0], toys.frame(seed=1)).score > 0.99
     described = edgefr.Settings(camera={"format": "nv12", "rotate": 270})
     bare = edgefr.Verifier("cpu", pack=toy_pack, settings=described).verify(toys.frame(), [item.data for item in clip])
     assert bare.accepted

@@ -10,11 +10,10 @@ import edgefr
 import toys
 import videos
 from edgefr.media import sources
-from edgefr.media.images import load_image
 from edgefr.media.sources import read_frames, read_video
 from edgefr.tools.demo import HOLDER, simulated_camera
 
-MOVING = [cv2.resize(frame, (160, 120), interpolation=cv2.INTER_AREA) for frame in simulated_camera(load_image(HOLDER))]
+MOVING = [cv2.resize(frame, (160, 120), interpolation=cv2.INTER_AREA) for frame in simulated_camera(HOLDER)]
 FINE = {"crf": "8", "b": "4000000"}
 containers = pytest.mark.parametrize(
     ("name", "muxer"),

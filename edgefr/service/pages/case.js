@@ -1,10 +1,16 @@
 // The decision that an officer has open: its pictures, scores and explanation.
 import { ask, askJson } from "./api.js";
 import { find, html } from "./elements.js";
-import { headline, muted, traveller, when } from "./labels.js";
-import { gauge, heatPlots, whereMap } from "./plots.js";
+import { headline, muted, presence, traveller, when } from "./labels.js";
+import { gauge, heatPlots, suspicionMap, whereMap } from "./plots.js";
 
-const PICTURES = { reference: "Reference", presented: "Presented", other: "The other person", scene: "Whole frame" };
+const PICTURES = {
+  reference: "Reference",
+  presented: "Presented",
+  other: "The other person",
+  scene: "Whole frame",
+  empty_scene: "What should be behind them",
+};
 const UNEXPLAINED = {
   queued: "The explanation is being made.",
   skipped: "The explanation was skipped, because the gate was busy.",
@@ -58,7 +64,7 @@ async function showPictures(entry) {
   if (pictured?.key === key) return;
   hidePictures();
   const own = (pictured = { key }), place = (name) => people.findIndex((person) => person.picture === name);
-  const names = ["reference", ...(people.length ? people.map((person) => person.picture) : ["presented"]), "scene"];
+  const names = ["reference", ...(people.length ? people.map((person) => person.picture) : ["presented"]), "scene", "empty_scene"];
   const fetched = await Promise.allSettled(names.filter((name) => pictures.includes(name)).map(async (name) =>
     [name, await (await ask(`v1/decisions/${id}/evidence/${name}`)).blob()]));
   if (pictured !== own) return; // never one traveller's face under another's decision
@@ -70,7 +76,14 @@ async function showPictures(entry) {
   });
   const unread = figures.length < fetched.length ? "Some pictures could not be read. " : "";
   find("#evidence").replaceChildren(...figures, muted(unread + pictureNote(entry)));
-  await offerWhere(entry, own);
+  await (entry.explanation?.pixel_map ? showSuspicion(entry, own) : offerWhere(entry, own));
+}
+
+// The attack model's map, over the picture that it judged.
+async function showSuspicion({ id, pictures, explanation }, own) {
+  const load = async () => createImageBitmap(await (await ask(`v1/decisions/${id}/evidence/pad_view`)).blob());
+  const view = pictures.includes("pad_view") ? await load().catch(() => null) : null;
+  if (pictured === own) find("#where").replaceChildren(suspicionMap(explanation.pixel_map, view));
 }
 
 async function offerWhere({ id, pictures, explanation }, own) {
@@ -103,6 +116,7 @@ export function showCase(entry) {
   find("#about").textContent = [traveller(entry), `lane ${entry.lane}`, when(entry.time), frames, `pack ${entry.pack}`, entry.id].join(" · ");
   showCandidates(entry);
   find("#scores").replaceChildren(...scores(entry));
+  find("#presence").textContent = presence(entry);
   find("#why").replaceChildren(...(explanation
     ? [html("p", {}, explanation.summary), ...explanation.notes.map(muted), heatPlots(explanation)]
     : [muted(entry.error ?? UNEXPLAINED[entry.explanation_status] ?? "This decision was not explained.")]));

@@ -42,34 +42,37 @@ function bars(title, bands, key, colour) {
     svg("text", { x: (LEFT + WIDTH) / 2, y: HEIGHT + 30, "text-anchor": "middle" }, "← coarse shapes · cycles across the crop · fine texture →")));
 }
 
-function suspicionMap(rows) {
-  const cells = rows.flatMap((row, y) => row.map((value, x) =>
-    svg("rect", { class: value >= 0.5 ? "against" : "for", x, y, width: 1, height: 1, opacity: Math.abs(2 * value - 1) })));
-  const drawing = svg("svg", { viewBox: `0 0 ${rows.length} ${rows.length}`, "shape-rendering": "crispEdges" }, cells);
-  return figure("Face and surroundings: orange is suspect", drawing, { class: "map" });
-}
-
-export function heatPlots({ kind, bands, pixel_map }) {
+export function heatPlots({ kind, bands }) {
   // `directed` is the change of the score without the band.
   const signed = bands.map((band) => ({ ...band, against: kind === "match" ? band.directed : -band.directed }));
   const [down, up] = MEANINGS[kind];
   return html("div", { class: "plots" },
     bars(`Orange, up: looks ${up}. Blue, down: looks ${down}`, signed, "against", (band) => (band.against > 0 ? "against" : "for")),
-    bars(`How much each band matters${bands[0].typical ? "; lines span most genuine pairs" : ""}`, bands, "absolute", () => "plain"),
-    pixel_map && suspicionMap(pixel_map));
+    bars(`How much each band matters${bands[0].typical ? "; lines span most genuine pairs" : ""}`, bands, "absolute", () => "plain"));
 }
 
-// One band's map over the presented face, which is a loaded image, or over grey if there is none.
+// One band's map over the presented face.
 export function whereMap({ low, high, deltas }, face) {
-  const side = 224, cells = deltas.length, peak = Math.max(...deltas.flat().map(Math.abs)) || 1;
+  const peak = Math.max(...deltas.flat().map(Math.abs)) || 1;
   const tints = deltas.flat().flatMap((delta) => [...(delta < 0 ? BLUE : ORANGE), (215 * Math.abs(delta)) / peak]);
+  return figure(`${low} to ${high} cycles`, tinted(face, tints, deltas.length));
+}
+
+export function suspicionMap(rows, view) {
+  const tints = rows.flat().flatMap((suspicion) => [...ORANGE, 170 * suspicion]);
+  return figure("Orange: looks like a photo or a screen", tinted(view, tints, rows.length));
+}
+
+// A square grid of RGBA tints over a loaded picture, or over grey if there is none.
+function tinted(picture, tints, cells) {
+  const side = 224;
   const grid = new OffscreenCanvas(cells, cells), canvas = html("canvas", { width: side, height: side }), pen = canvas.getContext("2d");
   grid.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(tints), cells), 0, 0);
   pen.fillStyle = "#ddd";
   pen.fillRect(0, 0, side, side);
   pen.filter = "grayscale(1) opacity(0.8)";
-  if (face) pen.drawImage(face, 0, 0, side, side);
+  if (picture) pen.drawImage(picture, 0, 0, side, side);
   pen.filter = "none";
   pen.drawImage(grid, 0, 0, side, side);
-  return figure(`${low} to ${high} cycles`, canvas);
+  return canvas;
 }

@@ -105,7 +105,7 @@ def erase_decision(request: Request, id: str) -> LogEntry:
     "/decisions/{id}/evidence/{name}", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
 )
 def get_evidence(request: Request, id: str, name: str) -> Response:
-    """One of the decision's `pictures`: `reference`, `presented`, `other` or `scene`."""
+    """One of the decision's `pictures`: `reference`, `presented`, `other`, `scene`, `pad_view` or `empty_scene`."""
     return Response(_picture(gate_of(request), get_decision(request, id), name), media_type="image/jpeg")
 
 

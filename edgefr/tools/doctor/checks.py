@@ -23,6 +23,7 @@ from edgefr.models.pack import Pack
 from edgefr.ops.choose_face import ChooseFace
 from edgefr.ops.crop import crop
 from edgefr.ops.device import Buffer, Device, Work
+from edgefr.ops.glance import glance
 from edgefr.ops.letterbox import letterbox
 from edgefr.ops.mask_bands import FilterBank
 from edgefr.ops.scene import FACE, SCENE, View, set_picture, set_view
@@ -82,6 +83,10 @@ def _run_kernels(device: Device) -> Iterator[_KernelRun]:
     spent = timed(letterbox(device, scene, _SPEC, planes))
     found = references.grey_levels(on_host(planes), _SPEC)[0, : frame.height // 2]
     yield _KernelRun("letterbox", spent, found, references.halved(picture), 0.01)
+
+    small = device.buffer((128, 160), np.uint8)
+    spent = timed(glance(device, planes, _SPEC, small))
+    yield _KernelRun("glance", spent, on_host(small)[:120], references.halved(references.halved(picture))[..., 1], 0.6)
 
     # Two equal cells of stride 8, at columns 21 and 22 of row 7, whose mean is the face.
     choose, offsets = (

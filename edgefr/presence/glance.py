@@ -1,0 +1,153 @@
+"""A frame's small grey copy, as a grid of cells that can be compared with another frame's. See kernels/cells.h."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from edgefr import _native
+from edgefr.core.results import Face
+
+Shift = tuple[float, float]  # to the right and down, in a glance's pixels
+NO_SHIFT: Shift = (0, 0)
+LEAST_SIDE = 32  # of a glance that has enough cells to compare
+FEATURE_ENERGY = 0.4  # a cell with more shows something. A noisy camera's plain wall has about 0.1
+_SAME_EXPOSURE = 1.2  # at most, as a ratio of mean grey levels
+_BLACK = 32  # the grey level of a lens's rim or of a bar, at most
+_BORDER_CELLS = 2  # at the left and right, where a thin rim or a capture card's border may lie
+_CAPTION_SHARE = 0.08  # of the height, at the top and bottom, where cameras write their clocks
+
+# In a face's widths and heights, from its centre.
+_HEAD_SIDE = 0.7
+_HEAD_TOP = -0.85
+_SHOULDER_SIDE = 1.6
+_SHOULDER_TOP = 0.65
+_REACH = 1.3  # PAD sees further. So the edge of a carrier that leaves the room in sight here is in its view
+
+
+class Likeness(NamedTuple):
+    """How each cell of one glance compares with another glance."""
+
+    correlation: np.ndarray  # of their detail, from -1 to 1
+    energy: np.ndarray  # of the other's detail there
+
+
+class Glance:
+    """One frame's cells.
+
+    Attributes:
+        scale: Its pixels for each of the frame's.
+        energy: Each cell's mean squared detail, in grey levels.
+        level: Each cell's mean grey level.
+    """
+
+    def __init__(self, grey: np.ndarray, scale: float) -> None:
+        self.grey = grey
+        self.scale = scale
+        self._detail, self.energy, self.level = _native.find_detail(grey)
+        self._brightness = float(self.level.sum()) / self.level.size
+
+    def is_comparable(self, other: Glance) -> bool:
+        """Whether it has the same shape, and about the same exposure."""
+        darker, lighter = sorted((self._brightness, other._brightness))
+        return self.grey.shape == other.grey.shape and lighter <= _SAME_EXPOSURE * darker
+
+    def compare(self, later: Glance, shift: Shift = NO_SHIFT) -> Likeness:
+        """Compares each cell with what lies at `shift` from it in `later`."""
+        product, energy = _native.compare_cells(self._detail, later._detail, *shift)
+        return Likeness(product / np.sqrt(self.energy * energy + 1e-6), energy)
+
+    def find_shift(self, later: Glance, cells: np.ndarray, start: Shift, radius: int) -> Shift:
+        """Returns how far the chosen `cells` have moved in `later`. It looks within about `radius` of `start`."""
+        return _native.find_shift(self._detail, later._detail, cells, *start, radius)
+
+    def offsets_from(self, face: Face) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's place, from the face's centre: (columns,) in its widths, and (rows, 1) in its heights."""
+        rows, columns = self.energy.shape
+        step = _native.cell_stride / self.scale  # in the frame's pixels
+        (x, y), (width, height) = face.centre, face.box[2:]
+        across = (np.arange(1, columns + 1) * step - x) / width
+        down = (np.arange(1, rows + 1) * step - y) / height
+        return across, down[:, None]
+
+    @cached_property
+    def in_room(self) -> np.ndarray:
+        """The cells that show what is before the camera. Captions, bars and a lens's rim stay still over any photo."""
+        rows = len(self.level)
+        caption_rows = round(_CAPTION_SHARE * rows)
+        cells = np.zeros(self.level.shape, bool)
+        cells[caption_rows : rows - caption_rows, _BORDER_CELLS:-_BORDER_CELLS] = True
+        if max(self.level[0, 0], self.level[0, -1], self.level[-1, 0], self.level[-1, -1]) < _BLACK:
+            black = self.level < _BLACK
+            rim = np.logical_and.accumulate(black, axis=1) | np.logical_and.accumulate(black[:, ::-1], axis=1)[:, ::-1]
+            cells &= ~_widened(rim, 3)
+        return cells
+
+
+def _widened(cells: np.ndarray, by: int) -> np.ndarray:
+    """The chosen cells, and all within `by` rows and columns of one."""
+    cells = cells.copy()
+    for lines in (cells, cells.T):
+        for _ in range(by):
+            lines[1:] |= lines[:-1]
+            lines[:-1] |= lines[1:]
+    return cells
+
+
+class Side(NamedTuple):
+    """The cells to the left of a traveller, to the right or above."""
+
+    rows: slice
+    columns: slice
+    upwards: bool
+    near: np.ndarray  # of each line's cells, those within reach
+
+    def lines(self, cells: np.ndarray) -> np.ndarray:
+        """This side's part of `cells`, as lines that lead away from the traveller."""
+        part = cells[self.rows, self.columns]
+        return part.T if self.upwards else part
+
+
+class Regions:
+    """The cells of a glance that lie in each part of a traveller's picture.
+
+    Attributes:
+        across: Each column's place, in the face's widths from its centre.
+        down: Each row's place, in its heights.
+        figure: The head with its hair, and the shoulders.
+    """
+
+    def __init__(self, glance: Glance, face: Face) -> None:
+        self.across, self.down = glance.offsets_from(face)
+        self._aside = np.abs(self.across)
+        head = (self._aside < _HEAD_SIDE) & (self.down > _HEAD_TOP)
+        self.figure = head | (self._aside < _SHOULDER_SIDE) & (self.down > _SHOULDER_TOP)
+
+    @property
+    def face(self) -> np.ndarray:
+        return (self._aside < 0.4) & (np.abs(self.down) < 0.4)
+
+    @property
+    def chest(self) -> np.ndarray:
+        return (self._aside < 0.6) & (self.down > 0.6) & (self.down < 1.6)
+
+    @property
+    def surroundings(self) -> np.ndarray:
+        """What is within reach, and is not the traveller."""
+        return (self._aside < _REACH) & (np.abs(self.down) < _REACH) & ~self.figure
+
+    def sides(self) -> Iterator[Side]:
+        """Those that are in the frame."""
+        down = self.down[:, 0]
+        first, left, right, last = self.across.searchsorted([-_REACH, -_HEAD_SIDE, _HEAD_SIDE, _REACH])
+        top, hair, shoulders = down.searchsorted([-_REACH, _HEAD_TOP, _SHOULDER_TOP])
+        beside = slice(top, shoulders)
+        # A line may leave the reach only if the last cell within it is clear.
+        if left:
+            yield Side(beside, slice(left - 1, None, -1), False, np.arange(left) < left - first - 1)
+        yield Side(beside, slice(right, None), False, np.arange(right, len(self.across)) < last - 1)
+        if hair:
+            yield Side(slice(hair - 1, None, -1), slice(first, last), True, np.arange(hair) < hair - top - 1)

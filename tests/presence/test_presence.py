@@ -1,0 +1,210 @@
+"""Whole transactions on pictures that fill the view, and on people in rooms. PAD passes everything here."""
+
+import itertools
+
+import cv2
+import numpy as np
+import pytest
+
+import edgefr
+import toys
+from bench.presence_clips import MOTIONS, filmed, knocked, moved_picture
+from edgefr.media.frames import FORMATS
+from edgefr.media.images import load_image
+from edgefr.media.sources import read_video
+from edgefr.presence.head_turn import has_turned, nose_offset
+from edgefr.tools.demo import HOLDER, STRANGER, empty_room, simulated_camera, waved_photo
+from media.test_frames import twins
+
+NO_PAD = {"attack_threshold": 1 - 1e-9}
+EMPTY, LIVE, PHOTO = list(empty_room()), list(simulated_camera(HOLDER, 8)), list(waved_photo(HOLDER, 8))
+# A video of the holder in another room.
+VIDEO = [np.ascontiguousarray(frame[:, ::-1]) for frame in LIVE]
+
+
+@pytest.fixture(scope="module")
+def gate():
+    return edgefr.Verifier("cpu", pack="embedded", settings=edgefr.Settings(decision=NO_PAD))
+
+
+@pytest.fixture(scope="module")
+def real_gate(models):
+    return edgefr.Verifier("cpu", models=models, pad="minifasnet", settings=edgefr.Settings(decision=NO_PAD))
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def play(verifier, frames, reference=HOLDER, fps=30, **options):
+    """Returns the finished transaction, and each frame's prompt."""
+    prompts = []
+    with verifier.transaction(reference, **options) as transaction:
+        for index, frame in enumerate(frames):
+            prompts.append((step := transaction.push(frame, index / fps, recorded=True)).prompt)
+            if step.decision:
+                break
+    return transaction, prompts
+
+
+def ending(verifier, frames, *more, **options):
+    decision = play(verifier, frames, *more, explain="never", **options)[0].decision
+    return decision.presence if decision.accepted else f"{decision.outcome} {decision.reasons[0]}"
+
+
+def video(path, first=0, count=1000):
+    return [frame for frame, _ in itertools.islice(read_video(path), first, first + count)]
+
+
+def test_each_proof_adds_no_delay_and_is_named(gate):
+    for frames, proof in ((LIVE, "movement"), (EMPTY + LIVE, "scene")):
+        decision = gate.verify(HOLDER, frames)
+        assert (decision.outcome, decision.presence, decision.frames_used) == ("accept", proof, 5)
+
+
+@pytest.mark.parametrize("motion", MOTIONS)
+def test_a_photo_that_fills_the_view_is_never_accepted(gate, random, motion):
+    for sheet in (PHOTO[0], LIVE[0]):
+        assert ending(gate, filmed(moved_picture([sheet] * 45, motion, random), random)).startswith("retry")
+
+
+def test_a_still_clock_bars_or_a_lenss_rim_are_not_the_room(gate):
+    cover = cv2.circle(np.zeros((480, 640, 1), np.uint8), (310, 220), 175, 1, cv2.FILLED)
+    bars = np.pad(np.ones((480, 340, 1), np.uint8), ((0, 0), (150, 150), (0, 0)))
+    # The backdrop is one grey, so nothing but the overlay has any detail.
+    plain = [np.where(np.abs(frame - EMPTY[0].astype(int)) < 24, 170, frame).astype(np.uint8) for frame in LIVE]
+    for overlay in (
+        lambda frame: frame * cover,
+        lambda frame: frame * bars,
+        lambda frame: cv2.putText(frame.copy(), "GATE 4   2027-01-04   12:00:00", (40, 30), 0, 1, (0, 0, 0), 2),
+    ):
+        assert ending(gate, map(overlay, plain)) == "retry no_movement"
+        assert ending(gate, map(overlay, [*empty_room(16), *PHOTO])) == "refer scene_hidden"
+
+
+@pytest.mark.parametrize("attack", [PHOTO, VIDEO], ids=["photo", "video"])
+def test_a_hidden_scene_is_referred_and_shown(gate, attack, tmp_path):
+    transaction, _ = play(gate, EMPTY + attack)
+    decision, pictures = transaction.decision, transaction.pictures
+    assert (decision.outcome, decision.reasons, decision.presence) == ("refer", ("scene_hidden",), None)
+    assert decision.explanation.summary.startswith("The room was not to be seen")
+    assert np.abs(pictures["empty_scene"][..., 0] - cv2.resize(EMPTY[0][..., 1], (160, 120)).astype(int)).mean() < 2
+    assert np.abs(pictures["scene"] - cv2.resize(attack[-1], (320, 240)).astype(int)).mean() < 2
+    assert decision.explanation.empty_scene is pictures["empty_scene"]
+    decision.explanation.plot(tmp_path / "plot.png")
+
+
+def test_frames_that_come_all_at_once_or_repeat_teach_the_scene_too(gate):
+    assert gate.verify(HOLDER, EMPTY[:5] + VIDEO).reasons == ("scene_hidden",)
+    assert ending(gate, EMPTY[:1] * 5 + VIDEO) == "refer scene_hidden"
+
+
+def test_a_minute_of_another_empty_room_on_a_screen_teaches_nothing(gate, random):
+    other_room = filmed([np.ascontiguousarray(EMPTY[0][:, ::-1])] * 60, random)
+    assert ending(gate, [*EMPTY, *other_room, *VIDEO], fps=1, deadline=600) == "refer scene_hidden"
+
+
+def test_a_screen_whose_edges_are_just_out_of_pads_view_hides_the_scene(gate):
+    for plain in (False, True):
+        frames = [EMPTY[0].copy() for _ in VIDEO]
+        for frame, shown, room in zip(frames, VIDEO, itertools.repeat(EMPTY[0][:, ::-1].astype(int))):
+            shown = np.where(np.abs(shown - room).max(axis=2, keepdims=True) < 24, 170, shown) if plain else shown
+            frame[:, 110:550] = shown[:, 110:550]
+        assert ending(gate, EMPTY + frames) == "refer scene_hidden"
+
+
+def test_a_mounted_photo_whose_face_is_covered_at_first_is_no_scene(gate, random):
+    covered = cv2.rectangle(LIVE[0].copy(), (230, 100), (390, 290), (120, 140, 170), cv2.FILLED)
+    assert ending(gate, filmed([covered] * 8 + [LIVE[0]] * 8, random)) == "retry no_movement"
+    assert ending(gate, [*filmed([covered] * 8, random), *LIVE]) in ("movement", "scene")
+
+
+def test_a_plain_scene_proves_nothing_and_can_still_be_hidden(gate, random):
+    wall = np.full_like(EMPTY[0], 170)
+    plain = [np.where(np.abs(frame - EMPTY[0].astype(int)) < 24, wall, frame) for frame in simulated_camera(HOLDER, 14)]
+    assert ending(gate, [*filmed([wall] * 16, random), *LIVE]) == "refer scene_hidden"
+    transaction, prompts = play(gate, filmed([wall] * 16 + plain, random))
+    assert (transaction.decision.reasons[0], prompts[-1]) == ("no_movement", edgefr.Prompt.TURN_HEAD)
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_a_cameras_blank_first_frames_are_no_scene(gate, level):
+    assert ending(gate, [np.full_like(EMPTY[0], level)] * 30 + LIVE) == "movement"
+
+
+def test_the_scene_holds_through_a_change_of_light_and_a_knock(gate, random):
+    for frames in (filmed(LIVE, random, 0.4), filmed(LIVE, random, 1.25), *(knocked(LIVE, random) for _ in range(4))):
+        decision = play(gate, [*EMPTY, *frames])[0].decision
+        assert (decision.outcome, decision.presence, decision.frames_used) == ("accept", "scene", 5)
+
+
+def test_bystanders_are_left_out_of_the_scene(gate, random):
+    room, bystander = EMPTY[0].copy(), cv2.resize(load_image(STRANGER), (128, 150), interpolation=cv2.INTER_AREA)
+    room[150:300, 10:138] = room[150:300, 500:628] = bystander
+    assert gate.analyze(room).face.count == 2
+    picture = play(gate, [*filmed([room] * 8, random), *PHOTO])[0].pictures["empty_scene"]
+    assert np.ptp(picture[44:60, 13:25]) == np.ptp(picture[44:60, 135:147]) == 0 < np.ptp(picture[:, 60:100])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_pixel_format_proves_presence(toy, format):
+    empty = toys.frames(5, centres=[])
+    for clip, wanted in (
+        (toys.frames(5), "movement"),
+        (empty + toys.frames(5), "scene"),
+        (empty + toys.frames(5, room=1), "refer scene_hidden"),
+    ):
+        assert ending(toy, [twins(picture, format, 90, True, 6)[0] for picture in clip], toys.frame()) == wanted
+
+
+def test_a_site_may_turn_it_off_and_the_log_says_so(toy_pack, tmp_path):
+    settings = edgefr.Settings(decision={"presence": False})
+    with edgefr.Verifier("cpu", pack=toy_pack, settings=settings, log=tmp_path) as verifier:
+        entry = verifier.entry(verifier.verify(toys.frame(), toys.frames(5, centres=[]) + toys.frames(3, room=1)))
+    assert (entry["outcome"], entry["presence"]) == ("accept", "not_checked")
+    assert entry["settings"]["decision"]["presence"] is False
+
+
+def test_a_frame_too_narrow_for_cells_is_no_fault(toy):
+    assert (
+        toy.verify(toys.frame(), [np.zeros((16, 4000, 3), np.uint8) + level for level in range(9)]).outcome == "retry"
+    )
+
+
+def test_a_turn_is_a_path_and_no_jump():
+    assert has_turned(np.linspace(0, 0.3, 9)) and has_turned(np.linspace(0.1, -0.25, 30))
+    assert not has_turned(np.linspace(0, 0.18, 30))
+    assert not has_turned([0] * 9 + [0.7] + [0] * 9)
+    assert not has_turned(([0] * 9 + [0.35] * 9) * 2)
+
+
+@pytest.mark.parametrize("name", ["head_turn_1", "head_turn_2"])
+def test_a_real_head_turn_is_proof_with_a_moving_camera(real_gate, data, random, name):
+    frames = video(data / "video" / f"{name}.mp4")
+    transaction, prompts = play(real_gate, moved_picture(frames, "shaken", random), frames[0])
+    assert (transaction.decision.outcome, transaction.decision.presence) == ("accept", "head_turn")
+    assert (edgefr.Prompt.TURN_HEAD in prompts) == (name == "head_turn_1")  # which turns after two seconds
+
+
+def test_real_prints_that_are_turned_or_bent_show_no_head_turn(real_gate, data):
+    for path in sorted(data.glob("video/nuaa_*_print_*")):
+        faces = [
+            found.face for found in map(real_gate.analyze, video(path)) if found.face and not found.quality.problems
+        ]
+        assert len(faces) > 20 and not has_turned([nose_offset(face) for face in faces])
+
+
+@pytest.mark.parametrize("subject", ["0004", "0006", "0012", "0013"])
+def test_real_people_who_hold_still_are_accepted_within_two_seconds(real_gate, data, subject):
+    frames = video(data / "video" / f"nuaa_{subject}_live.mp4", 0, 40)
+    assert ending(real_gate, frames, frames[10], fps=20) == "movement"
+
+
+def test_real_people_in_a_crowd_are_seen_in_the_scene_and_a_video_is_not(real_gate, data):
+    portal = video(data / "video" / "portal.mp4")
+    for first in (246, 382, 588, 717):
+        holder = real_gate.enroll(real_gate.analyze(portal[first + 6]).crop, aligned=True)
+        assert ending(real_gate, portal[:8] + portal[first : first + 14], holder) == "scene"
+    replay = [cv2.resize(frame, (800, 600)) for frame in video(data / "video" / "nuaa_0004_live.mp4", 0, 20)]
+    assert ending(real_gate, portal[:8] + replay, replay[0]) == "refer scene_hidden"
