@@ -1,7 +1,8 @@
 """How transactions end on each frame of a PAD list: `python -m bench.pad_transactions LIST [--pad NAME ...]`.
 
 Each frame is played as a short clip, with a hand's shake and a sensor's noise, against its own face as the reference.
-So only the capture zone, the quality limits and PAD stand between an attack and an accept.
+A shaken still is no live person, so presence is not checked: `bench.presence` measures that. Only the capture zone,
+the quality limits and PAD stand between an attack and an accept.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ def main() -> None:
     parser.add_argument("list")
     parser.add_argument("--pad", action="append")
     args = parser.parse_args()
-    verifier = edgefr.Verifier(pad=args.pad)
+    verifier = edgefr.Verifier(pad=args.pad, settings=edgefr.Settings(decision={"presence": False}))
     counts: dict[str, Counter[str]] = {"attack": Counter(), "bonafide": Counter()}
     for item in read_presentations(args.list):
         for picture in item.frames():  # each gets the same shake, however many frames the others took

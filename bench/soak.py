@@ -29,11 +29,12 @@ def _camera(clip: list[np.ndarray], count: int, random: np.random.Generator) -> 
     """A face too dark to count, so that each frame runs every stage, and at last 12 good frames."""
     width, height = _SIZES[random.integers(len(_SIZES))] + random.integers(0, 9, 2)
     scale = min(width / 640, height / 480) * 1.25
+    move = np.array([[scale, 0, width / 2 - 300 * scale + random.normal()], [0, scale, random.normal()]])
     for index in range(count):
-        move = np.array([[scale, 0, width / 2 - 300 * scale + random.normal()], [0, scale, random.normal()]])
         frame = cv2.warpAffine(
             clip[index % len(clip)], move, (int(width), int(height)), borderMode=cv2.BORDER_REPLICATE
         )
+        frame = cv2.add(frame, (index // len(clip),) * 4)  # so that no frame repeats an earlier one
         yield frame if index >= count - 12 else frame >> 3
 
 

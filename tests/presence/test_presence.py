@@ -203,7 +203,7 @@ def test_real_people_who_hold_still_are_accepted_within_two_seconds(real_gate, d
 
 def test_real_people_in_a_crowd_are_seen_in_the_scene_and_a_video_is_not(real_gate, data):
     portal = video(data / "video" / "portal.mp4")
-    for first in (246, 382, 588, 717):
+    for first in (230, 366, 582, 717):
         holder = real_gate.enroll(real_gate.analyze(portal[first + 6]).crop, aligned=True)
         assert ending(real_gate, portal[:8] + portal[first : first + 14], holder) == "scene"
     replay = [cv2.resize(frame, (800, 600)) for frame in video(data / "video" / "nuaa_0004_live.mp4", 0, 20)]

@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import edgefr
-from edgefr.media.images import encode_image
+from edgefr.media.images import encode_image, load_image
 from edgefr.service import limits
+from edgefr.tools.demo import HOLDER, empty_room, waved_photo
 from serving import TOKEN, serving
 from streams import Stream, eventually
 from toys import frame, frames
@@ -276,3 +277,24 @@ def test_the_console_shows_a_search_and_its_candidates_as_text(browser, service)
         expect(page.locator("#candidates li")).to_contain_text(["<b>14C</b>", "14D"])
         service.json("DELETE", f"/v1/decisions/{name}")
         expect(page.locator("#candidates")).to_have_text("The candidates were erased.")
+
+
+def test_an_officer_sees_what_should_have_been_behind_a_photo_and_where_pad_suspects_one(browser, tmp_path):
+    strict = {"decision": {"attack_threshold": 1e-9}}
+    settings = edgefr.Settings(decision=PATIENT | {"attack_threshold": 1 - 1e-9}, lanes={"all": {}, "strict": strict})
+    with serving("embedded", tmp_path, settings=settings) as service:
+        for lane, names in (("all", ["scene", "empty_scene"]), ("strict", ["scene"])):
+            decision = service.verify(load_image(HOLDER), [*empty_room(), *waved_photo(HOLDER, 5)], lane=lane)
+            with opened(browser, service, "/console", f"sessionStorage.token = {TOKEN!r}") as page:
+                expect(page.locator("#about")).to_contain_text(decision["id"])
+                expect(page.locator("#evidence img")).to_have_count(2 + len(names))
+                shown = page.locator("#evidence img").evaluate_all(
+                    "images => images.map((image) => image.dataset.name)"
+                )
+                assert shown == ["reference", "presented", *names]
+                if lane == "all":
+                    expect(page.locator("#presence")).to_contain_text("The room was not to be seen")
+                else:
+                    expect(page.locator("#where figcaption")).to_contain_text("looks like a photo or a screen")
+                    assert "pad_view" in service.json("GET", f"/v1/decisions/{decision['id']}")["pictures"]
+            review(service, decision["id"], "reject")
