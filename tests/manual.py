@@ -111,6 +111,11 @@ def write_files(folder, toy_pack):
     return folder
 
 
+def toy_travellers():
+    for person in (1, 2):
+        yield "A toy", ((picture, index / 30) for index, picture in enumerate(toys.frames(person=person)))
+
+
 class Webcam:
     pictures = toys.frames(20)
 
@@ -140,8 +145,8 @@ class Reader(contextlib.ExitStack):
         patch = self._patch = self.enter_context(pytest.MonkeyPatch.context())
         patch.chdir(shutil.copytree(files / "home", folder / "home", copy_function=os.link))
         patch.setattr(manifest, "BUILTIN", files / "builtin")
-        for name, person in (("HOLDER", 1), ("STRANGER", 2)):
-            patch.setattr(f"edgefr.tools.demo.{name}", toys.frame(person))
+        patch.setattr("edgefr.tools.demo.HOLDER", toys.frame(1))
+        patch.setattr("edgefr.tools.demo.travellers", toy_travellers)
         capture = cv2.VideoCapture
         patch.setattr(cv2, "VideoCapture", lambda source, *more: Webcam() if source == 0 else capture(source, *more))
         if find_spec("timm"):

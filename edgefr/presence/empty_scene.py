@@ -9,6 +9,7 @@ import numpy as np
 from edgefr import _native
 from edgefr.core.results import Face
 from edgefr.presence.glance import FEATURE_ENERGY, NO_SHIFT, Glance, Regions, Shift
+from edgefr.presence.sighting import Sighting
 
 _SAME = 0.8  # the least correlation of a cell with the scene's
 _KNOCK = 4  # pixels of a glance by which the camera may have been knocked: 2.5% of its width
@@ -18,14 +19,14 @@ _LEAST_SHARE = 0.25  # of the features that are looked for. A crowd hides the ot
 _LEAST_NEAR = 5  # cells that are found on one side of the traveller
 _LEAST_NEAR_SHARE = 0.3  # of that side's features
 _SHADE = 1.25  # the factor by which a plain cell may be lighter or darker than the rest of the scene says
-_LEAST_PLAIN_SHARE = 0.6  # of a plain scene's cells, that have to be as they were
+_LEAST_PLAIN = 50  # cells of a plain scene that the traveller leaves in view
+_LEAST_PLAIN_SHARE = 0.6  # of those, that have to be as they were
 _BLANK = 128  # the grey level of what is left out of the picture
 
 
 class Finding(NamedTuple):
-    shift: Shift | None  # of the scene, by a knock, if it was found at all
-    around: bool  # whether it is there, and reaches to the traveller
-    held_traveller: bool = False  # whether it shows the traveller too, who was then not noticed while it was learnt
+    sighting: Sighting  # NOTHING_YET if the scene is there, but shows the traveller too
+    shift: Shift | None = None  # of the scene, by a knock, if it was found at all
 
 
 class EmptyScene:
@@ -33,7 +34,7 @@ class EmptyScene:
 
     Attributes:
         picture: The scene in grey, with everyone who was seen in it left out.
-        is_plain: Whether it has too few features to prove anything. It can still be seen to be hidden.
+        is_plain: Whether a traveller may hide all its features. It then proves nothing, but can be seen to be hidden.
     """
 
     def __init__(self, glance: Glance, empty: np.ndarray, sharp: np.ndarray) -> None:
@@ -51,21 +52,24 @@ class EmptyScene:
     def find(self, glance: Glance, face: Face, last_shift: Shift | None) -> Finding:
         """Looks for the scene around `face`: where it last was, or else wherever a knock may have put it."""
         if glance.grey.shape != self.picture.shape:
-            return Finding(None, around=False)
+            return Finding(Sighting.SCENE_HIDDEN)
         regions = Regions(glance, face)
-        if self.is_plain:
-            return Finding(NO_SHIFT, self._is_as_plain(glance, regions))
         wanted = self._features & ~regions.figure
+        if self.is_plain and np.count_nonzero(wanted) < _LEAST_FEATURES:
+            return Finding(Sighting.TOO_PLAIN if self._is_as_plain(glance, regions) else Sighting.SCENE_HIDDEN)
         shift = self._glance.find_shift(glance, wanted, last_shift or NO_SHIFT, 0 if last_shift else _KNOCK)
         likeness = self._glance.compare(glance, shift)
         same = self._features & (likeness.correlation > _SAME)
         found = same & wanted
         if max(map(abs, shift)) > _KNOCK + 0.5 or not _is_enough(found, wanted):
-            return Finding(None, around=False)
+            return Finding(Sighting.SCENE_HIDDEN)
         clear = found | self._still_plain(glance, likeness.energy, lit_as=found)
+        if not self._reaches_traveller(found, clear, regions):
+            return Finding(Sighting.SCENE_HIDDEN, shift)
+        # A mounted photo whose face was covered or unlit at first has been learnt as the scene.
         body = self._features & (regions.face | regions.chest)
-        held_traveller = np.count_nonzero(same & body) >= max(_LEAST_NEAR, np.count_nonzero(body) / 2)
-        return Finding(shift, self._reaches_traveller(found, clear, regions), bool(held_traveller))
+        shows_traveller = np.count_nonzero(same & body) >= max(_LEAST_NEAR, np.count_nonzero(body) / 2)
+        return Finding(Sighting.NOTHING_YET if shows_traveller else Sighting.SCENE, shift)
 
     def _still_plain(self, glance: Glance, energy: np.ndarray, lit_as: np.ndarray) -> np.ndarray:
         """The plain cells that no new edge crosses, and whose light has changed as that of the cells `lit_as` has."""
@@ -77,7 +81,7 @@ class EmptyScene:
 
     def _is_as_plain(self, glance: Glance, regions: Regions) -> bool:
         wanted = self._plain & ~regions.figure
-        if not wanted.any():
+        if np.count_nonzero(wanted) < _LEAST_PLAIN:
             return False
         plain = self._still_plain(glance, glance.energy, lit_as=wanted) & wanted
         return bool(np.count_nonzero(plain) >= _LEAST_PLAIN_SHARE * np.count_nonzero(wanted))

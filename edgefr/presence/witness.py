@@ -87,11 +87,5 @@ class Witness:
     def _sight_surroundings(self, seen: Seen) -> Sighting:
         if self.scene is None:
             return self._movement.sight(seen)
-        finding = self.scene.find(seen.glance, seen.face, self._shift)
-        self._shift = finding.shift
-        if not finding.around:
-            return Sighting.SCENE_HIDDEN
-        if self.scene.is_plain:
-            return Sighting.TOO_PLAIN
-        # A photo whose face was covered or unlit at first has been learnt as the scene, and so has to move.
-        return self._movement.sight(seen) if finding.held_traveller else Sighting.SCENE
+        sighting, self._shift = self.scene.find(seen.glance, seen.face, self._shift)
+        return self._movement.sight(seen) if sighting is Sighting.NOTHING_YET else sighting
