@@ -121,8 +121,10 @@ class Trials:
         """Some early frames with the person painted out, since these clips have no empty ones."""
         frames = video.frames[10 : 10 + _EMPTY_FRAMES]
         cover = figure_of(self._verifier.analyze(frames[0]).face, frames[0].shape)
-        cover = cv2.blur(cv2.dilate(cover, np.ones((31, 31))), (21, 21))
-        return [cv2.blendLinear(np.full_like(frame, 128), frame, cover, 1 - cover) for frame in frames]
+        cover = cv2.blur(cv2.dilate(cover, np.ones((25, 25))), (15, 15))
+        small = [cv2.resize(layer, (80, 60), interpolation=cv2.INTER_AREA) for layer in (frames[0], cover)]
+        paint = cv2.resize(cv2.inpaint(small[0], np.uint8(small[1] > 0), 3, cv2.INPAINT_TELEA), _SIZE)
+        return [cv2.blendLinear(paint, frame, cover, 1 - cover) for frame in frames]
 
 
 def play(verifier: edgefr.Verifier, trial: Trial) -> tuple[edgefr.Decision, bool]:

@@ -41,6 +41,12 @@ inline void bind(pybind11::module_& module) {
         find_detail(grey, detail.plane, energy.plane, level.plane);
         return pybind11::make_tuple(detail.array, energy.array, level.array);
     });
+    module.def("cell_slopes", [](const Array<float>& values) {
+        const Detail detail = plane_of(values);
+        const Output xx = Output::for_cells_of(detail), xy = Output::for_cells_of(detail), yy = Output::for_cells_of(detail);
+        slope_products(detail, xx.plane, xy.plane, yy.plane);
+        return pybind11::make_tuple(xx.array, xy.array, yy.array);
+    });
     module.def("compare_cells", [](const Array<float>& earlier, const Array<float>& later, float x, float y) {
         const Detail detail = plane_of(earlier);
         const Output product = Output::for_cells_of(detail), energy = Output::for_cells_of(detail);

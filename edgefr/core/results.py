@@ -141,6 +141,7 @@ class Analysis(Result):
     pad_scores: tuple[float, ...] = field(default=(), repr=False, compare=False)  # their own attack scores
     timings: Timings = field(default_factory=dict, repr=False, compare=False)
     glance: np.ndarray | None = field(default=None, repr=False, compare=False)  # the whole frame, small and grey
+    glance_scale: float = field(default=1, repr=False, compare=False)  # its pixels for each of the frame's
     bystanders: tuple[Face, ...] = field(default=(), repr=False, compare=False)  # all faces, if none is in the zone
 
 

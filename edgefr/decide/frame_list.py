@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgefr.core.results import Analysis
+from edgefr.core.results import Analysis, stopwatch
 from edgefr.decide.records import FrameRecord, Moment, Picture, Role, Run, SecondFace, has_stayed, is_fresh
 from edgefr.decide.rules import Criteria
 from edgefr.engine.scores import similarity, unit
@@ -29,7 +29,7 @@ class FrameList:
     ) -> None:
         """`reference` is the embedding to match. With `quick_is_whole`, the attack check has nothing more to add.
 
-        `witness` has taken each frame that is added, unless presence is not checked.
+        There is no `witness` if presence is not checked.
         """
         self._witness = witness
         self.records: list[FrameRecord] = []
@@ -53,7 +53,8 @@ class FrameList:
         match = match_of(analysis, self._reference)
         record = FrameRecord(moment, run, role, match, quick, whole, second_face, picture=picture)
         if self._witness is not None and role is Role.USABLE:
-            record = replace(record, sighting=self._witness.sight(run, moment.seconds))
+            with stopwatch(analysis.timings, "presence"):
+                record = replace(record, sighting=self._witness.sight(analysis, run, moment.seconds))
         self._make_room()
         self.records.append(record)
         return record

@@ -12,6 +12,7 @@ from edgefr.engine.quality import prompt_for
 from edgefr.media.frames import Frame
 
 _UNSEEN_SECONDS = 1.5  # with no face in good light for this long, the traveller is taken to stand too far away
+_LARGE_FACE = 0.4  # of the frame's width
 
 
 class Guide:
@@ -42,6 +43,11 @@ class Guide:
         """Unless something else has to be put right first."""
         if self.prompt is Prompt.KEEP_LOOKING:
             self.prompt = Prompt.TURN_HEAD
+
+    def ask_for_room(self, frame: Frame) -> None:
+        """The scene is hidden, and a face this large may be why."""
+        if self.prompt is Prompt.KEEP_LOOKING and self.face and self.face.box[2] > _LARGE_FACE * frame.width:
+            self.prompt = Prompt.STEP_BACK
 
     def choose_prompt(self, frame: Frame, seconds: float) -> None:
         """The detector misses a very dark or distant face, so with no face the likelier cause is named."""

@@ -179,6 +179,12 @@ def _has_waited(run: Run, criteria: Criteria, now: Moment) -> bool:
     return now.seconds - run.usable[0].moment.seconds >= criteria.settings.presence_seconds
 
 
+def presence_of(run: Run, criteria: Criteria, verdict: Verdict) -> Presence | None:
+    """The proof that a decision names: its latest frame's, unless too few frames had one."""
+    lacking = {"scene_hidden", "no_movement"}.intersection(verdict.reasons)
+    return criteria.proof_in(run.usable[-1]) if run.usable and not lacking else None
+
+
 def needs_head_turn(run: Run, criteria: Criteria, now: Moment) -> bool:
     """Whether to ask for one. It reads no score, so the prompt gives none away."""
     settings = criteria.settings

@@ -14,7 +14,7 @@ import numpy as np
 from edgefr.core.addresses import scrubbed
 from edgefr.core.errors import DeviceError, GalleryError, ModelError
 from edgefr.core.reference import Reference
-from edgefr.core.results import Face, Outcome, Prompt, Result, Timings, stopwatch
+from edgefr.core.results import Analysis, Face, Outcome, Prompt, Result, Timings, stopwatch
 from edgefr.core.settings import Settings
 from edgefr.decide.case import Case
 from edgefr.decide.clock import Clock, Stamp
@@ -24,7 +24,7 @@ from edgefr.decide.guide import Guide
 from edgefr.decide.options import TransactionOptions
 from edgefr.decide.recorder import DecisionRecorder
 from edgefr.decide.records import FrameRecord, Moment, Picture, Run, is_fresh
-from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge, needs_head_turn
+from edgefr.decide.rules import Check, Criteria, Forget, Verdict, judge, needs_head_turn, presence_of
 from edgefr.decide.search import Search
 from edgefr.engine.attack_check import check_attack, has_more_to_check
 from edgefr.engine.pipeline import Pipeline
@@ -82,6 +82,7 @@ class Transaction:
         self._frames = FrameList(embedding, self._criteria, not has_more_to_check(pack), self._witness)
         self._monitor = StreamMonitor(frozen_after=rules.frozen_seconds, stalled_after=rules.stalled_seconds)
         self._guide = Guide(self.lane.settings.quality)
+        self._latest: Analysis | None = None  # of the latest new frame
         self._clock = Clock()
         self._timings: Timings = {}
         self._lock = threading.RLock()
@@ -154,8 +155,8 @@ class Transaction:
             elif self._monitor.is_frozen(self._guide.face_in_zone):
                 self._fail_as_frozen()
                 return timings
-            elif self._witness is not None:
-                self._witness.take_again(moment.seconds)
+            else:
+                self._show_witness(moment)
             self._guide.choose_prompt(frame, moment.seconds)
             verdict = self._verdict(final=False)
         except (DeviceError, ModelError, GalleryError) as error:
@@ -165,22 +166,31 @@ class Transaction:
             self._decide(verdict)
         elif needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
             self._guide.ask_for_head_turn()
+        elif self._is_scene_hidden():
+            self._guide.ask_for_room(frame)
         return timings
+
+    def _is_scene_hidden(self) -> bool:
+        return any(record.sighting is Sighting.SCENE_HIDDEN for record in self._frames.records[-1:])
 
     def _take(self, frame: Frame, moment: Moment) -> Timings:
         """Runs the networks on a new frame, and lists it."""
-        hidden = any(record.sighting is Sighting.SCENE_HIDDEN for record in self._frames.records[-1:])
+        hidden = self._is_scene_hidden()
         scene_from = 0 if self._recorder.keeps_evidence or hidden else self._criteria.attack_threshold
         job = partial(_picture_of, frame.ready(), self._guide.anchor, self.lane.settings, scene_from)
         picture = self._run_networks(job)
-        with stopwatch(picture.analysis.timings, "presence"):
-            if self._witness is not None:
-                self._witness.take(picture.analysis, max(frame.width, frame.height), moment.seconds)
-            record = self._frames.add(moment, picture)
+        self._latest = picture.analysis
+        self._show_witness(moment)
+        record = self._frames.add(moment, picture)
         self._guide.take(picture.analysis, crowded=record is not None and record.crowded)
         for stage, spent in picture.analysis.timings.items():
             self._timings[stage] = self._timings.get(stage, 0) + spent
         return picture.analysis.timings
+
+    def _show_witness(self, moment: Moment) -> None:
+        if self._witness is not None and self._latest is not None:
+            with stopwatch(self._latest.timings, "presence"):
+                self._witness.take(self._latest, moment.seconds)
 
     def _run_networks(self, job: Callable[[Pipeline], T]) -> T:
         with self._clock.networks_running():
@@ -244,7 +254,7 @@ class Transaction:
             seconds=self._clock.latest.seconds,
             **self._scheduler.origin,
             error=error,
-            presence=criteria.proof_in(run.usable[-1]) if run.usable else None,
+            presence=presence_of(run, criteria, verdict),
             fmr=pack.fmr(run.match_score),
             fmr_is_bound=pack.fmr_is_bound(run.match_score),
             label=self._options.label,

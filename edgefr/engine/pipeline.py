@@ -88,8 +88,9 @@ class Pipeline:
                 if face is None and search and (face := search_photo(self._run_on_view, frame.width, frame.height)):
                     self._run_on_face(face, plan)
             self._health.note_success([self._detecting])
+            scale = max(glance.shape) / max(frame.width, frame.height)
             if face is None:
-                return Analysis(**self.origin, timings=dict(timings), glance=glance)
+                return Analysis(**self.origin, timings=dict(timings), glance=glance, glance_scale=scale)
             (crop,) = self._align.crops()
             embedding, pad_scores = self._read_face_networks(embed)
             small_copy = partial(self._reducer.reduce, frame, _COLOUR_SIDE)
@@ -104,6 +105,7 @@ class Pipeline:
                 pad_scores=pad_scores,
                 timings=dict(timings),
                 glance=glance,
+                glance_scale=scale,
                 bystanders=tuple(bystanders),
             )
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from edgefr import _native
-from edgefr.core.results import Face
+from edgefr.core.results import Analysis, Face
 
 Shift = tuple[float, float]  # to the right and down, in a glance's pixels
 NO_SHIFT: Shift = (0, 0)
-LEAST_SIDE = 32  # of a glance that has enough cells to compare
+SAME = 0.8  # the least correlation of a cell with itself in another frame
 FEATURE_ENERGY = 0.4  # a cell with more shows something. A noisy camera's plain wall has about 0.1
 _SAME_EXPOSURE = 1.2  # at most, as a ratio of mean grey levels
+_LEAST_SIDE = 32  # of a glance that has enough cells to compare
 _BLACK = 32  # the grey level of a lens's rim or of a bar, at most
 _BORDER_CELLS = 2  # at the left and right, where a thin rim or a capture card's border may lie
 _CAPTION_SHARE = 0.08  # of the height, at the top and bottom, where cameras write their clocks
@@ -34,6 +34,11 @@ class Likeness(NamedTuple):
     correlation: np.ndarray  # of their detail, from -1 to 1
     energy: np.ndarray  # of the other's detail there
 
+    @property
+    def unexplained(self) -> np.ndarray:
+        """The share of either's energy that the other does not account for, whatever the change of light."""
+        return 1 - np.maximum(self.correlation, 0) ** 2
+
 
 class Glance:
     """One frame's cells.
@@ -50,6 +55,12 @@ class Glance:
         self._detail, self.energy, self.level = _native.find_detail(grey)
         self._brightness = float(self.level.sum()) / self.level.size
 
+    @classmethod
+    def of(cls, analysis: Analysis) -> Glance | None:
+        """A frame's glance, unless the frame is too narrow."""
+        grey = analysis.glance
+        return None if grey is None or min(grey.shape) < _LEAST_SIDE else cls(grey, analysis.glance_scale)
+
     def is_comparable(self, other: Glance) -> bool:
         """Whether it has the same shape, and about the same exposure."""
         darker, lighter = sorted((self._brightness, other._brightness))
@@ -63,6 +74,11 @@ class Glance:
     def find_shift(self, later: Glance, cells: np.ndarray, start: Shift, radius: int) -> Shift:
         """Returns how far the chosen `cells` have moved in `later`. It looks within about `radius` of `start`."""
         return _native.find_shift(self._detail, later._detail, cells, *start, radius)
+
+    def slopes(self, cells: np.ndarray) -> np.ndarray:
+        """(chosen cells, 2, 2): the mean products of their detail's slopes. An edge has a slope only across itself."""
+        xx, xy, yy = (products[cells] for products in _native.cell_slopes(self._detail))
+        return np.array([[xx, xy], [xy, yy]]).T
 
     def offsets_from(self, face: Face) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's place, from the face's centre: (columns,) in its widths, and (rows, 1) in its heights."""
@@ -85,6 +101,24 @@ class Glance:
             rim = np.logical_and.accumulate(black, axis=1) | np.logical_and.accumulate(black[:, ::-1], axis=1)[:, ::-1]
             cells &= ~_widened(rim, 3)
         return cells
+
+
+class Seen(NamedTuple):
+    """A traveller in one frame."""
+
+    seconds: float
+    glance: Glance
+    face: Face
+
+    @property
+    def centre(self) -> complex:
+        """Of the detector's box, in the glance's pixels."""
+        return self.glance.scale * complex(*self.face.centre)
+
+
+def share_of(cells: np.ndarray, among: np.ndarray) -> float:
+    """It is 0 among none."""
+    return int(np.count_nonzero(cells & among)) / max(int(np.count_nonzero(among)), 1)
 
 
 def _widened(cells: np.ndarray, by: int) -> np.ndarray:
@@ -131,23 +165,32 @@ class Regions:
         return (self._aside < 0.4) & (np.abs(self.down) < 0.4)
 
     @property
-    def chest(self) -> np.ndarray:
-        return (self._aside < 0.6) & (self.down > 0.6) & (self.down < 1.6)
+    def head(self) -> np.ndarray:
+        """The face, and the outline of the hair above it."""
+        return (self._aside < 0.4) & (self.down > -0.7) & (self.down < 0.4)
+
+    @property
+    def shoulders(self) -> np.ndarray:
+        """None, unless the frame reaches well below the neck."""
+        in_frame = self.down[-1, 0] > 1.35
+        return (self._aside > 0.6) & (self._aside < 1.3) & (self.down > 0.9) & (self.down < 1.7) & in_frame
 
     @property
     def surroundings(self) -> np.ndarray:
         """What is within reach, and is not the traveller."""
         return (self._aside < _REACH) & (np.abs(self.down) < _REACH) & ~self.figure
 
-    def sides(self) -> Iterator[Side]:
+    @cached_property
+    def sides(self) -> list[Side]:
         """Those that are in the frame."""
         down = self.down[:, 0]
         first, left, right, last = self.across.searchsorted([-_REACH, -_HEAD_SIDE, _HEAD_SIDE, _REACH])
         top, hair, shoulders = down.searchsorted([-_REACH, _HEAD_TOP, _SHOULDER_TOP])
         beside = slice(top, shoulders)
-        # A line may leave the reach only if the last cell within it is clear.
+        # A line may leave the reach only if the last cell within it is unchanged.
+        sides = [Side(beside, slice(right, None), False, np.arange(right, len(self.across)) < last - 1)]
         if left:
-            yield Side(beside, slice(left - 1, None, -1), False, np.arange(left) < left - first - 1)
-        yield Side(beside, slice(right, None), False, np.arange(right, len(self.across)) < last - 1)
+            sides.append(Side(beside, slice(left - 1, None, -1), False, np.arange(left) < left - first - 1))
         if hair:
-            yield Side(slice(hair - 1, None, -1), slice(first, last), True, np.arange(hair) < hair - top - 1)
+            sides.append(Side(slice(hair - 1, None, -1), slice(first, last), True, np.arange(hair) < hair - top - 1))
+        return sides

@@ -8,18 +8,18 @@ import numpy as np
 
 from edgefr.core.results import Face
 from edgefr.presence.empty_scene import EmptyScene
-from edgefr.presence.glance import Glance, Regions
+from edgefr.presence.glance import SAME, Glance, Regions
 
 _LEAST_FRAMES = 3
 _FPS = 30  # faster frames count as if they came at this rate, so that a list which is pushed at once is a clip too
 _LEAST_SECONDS = 0.12
 _LEAST_PLAIN_SECONDS = 0.45  # a coat that brushes past the lens is plain too
-_STEADY = 0.9  # the least correlation of a cell with itself in the first frame
-_NOISE = 1.5  # or else the most energy by which it differs
+_NOISE = 2.5  # a cell that correlates with nothing is steady too, if it differs by less than this energy
+_FLICKER = 1.3  # the factor by which the whole frame's light may change
 _LEVELS = 4  # by which a steady cell's grey level may change, on top of...
 _LIGHT = 0.05  # ...this share of it
 _LEAST_SHARE = 0.5  # of the cells, and of those with a feature, that have to be steady
-_LIT = (24, 240)  # the grey levels of a scene that is neither unlit nor burnt out, as a camera's first frames are
+_LIT = (24, 240)  # the grey levels of a scene that is neither unlit nor burnt out
 
 
 class SceneLearner:
@@ -53,19 +53,25 @@ class SceneLearner:
         scene = EmptyScene(self._first, self._empty, self._sharp)
         if not scene.is_plain:
             return scene
-        lit = glance.in_room.any() and _LIT[0] < np.median(glance.level[glance.in_room]) < _LIT[1]
-        return scene if lit and steady_seconds >= _LEAST_PLAIN_SECONDS else None
+        return scene if not _is_blank(glance) and steady_seconds >= _LEAST_PLAIN_SECONDS else None
 
     def _agrees(self, first: Glance, glance: Glance, nobody: np.ndarray) -> bool:
         """Narrows the empty cells down to those that are still steady, and says whether enough are left."""
         if first.grey.shape != glance.grey.shape:
             return False
         likeness = first.compare(glance)
-        unexplained = np.maximum(first.energy, likeness.energy) * (1 - np.maximum(likeness.correlation, 0) ** 2)
-        sharp = likeness.correlation > _STEADY
-        same_light = np.abs(glance.level - first.level) < _LEVELS + _LIGHT * first.level
+        unexplained = np.maximum(first.energy, likeness.energy) * likeness.unexplained
+        sharp = likeness.correlation > SAME
+        gain = np.clip(np.median((glance.level + 1) / (first.level + 1)), 1 / _FLICKER, _FLICKER)
+        same_light = np.abs(glance.level / gain - first.level) < _LEVELS + _LIGHT * first.level
         self._empty &= nobody & same_light & (sharp | (unexplained < _NOISE))
         self._sharp &= sharp
         features = first.in_room & (first.energy > _NOISE)
         steady_features = np.count_nonzero(features & self._empty) >= _LEAST_SHARE * np.count_nonzero(features)
         return bool(steady_features and self._empty.mean() >= _LEAST_SHARE)
+
+
+def _is_blank(glance: Glance) -> bool:
+    """Whether it is one flat colour, unlit or burnt out, as a camera's first frames are."""
+    levels = glance.level[glance.in_room]
+    return not (len(levels) and np.ptp(levels) > 0 and _LIT[0] < np.median(levels) < _LIT[1])

@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from edgefr.core.results import Face
-from edgefr.presence.glance import FEATURE_ENERGY, NO_SHIFT, Glance, Regions, Shift
+from edgefr.presence.glance import FEATURE_ENERGY, NO_SHIFT, SAME, Glance, Regions, Seen, Shift, share_of
 from edgefr.presence.sighting import Sighting
 
 _KEPT_FRAMES = 32
 _KEPT_SECONDS = 1.0  # a fast camera's frames are thinned out, so that they reach back this far
 _CLEAR_MOVE = 1.5  # in a glance's pixels
-_NOISE = 0.05  # the energy by which a still cell may differ from itself, through noise and compression
+_CROWD_FRAMES = 6  # in which a crowd is seen to move
+_CROWD_ENERGY = 2  # of the cells in which it is, far above any noise
+_LEAST_MISFIT = 0.05  # the energy by which a still cell may differ from itself, through noise and compression
 _STILL_RATIO = 10  # a still cell differs this many times more from where the face would have taken it than from itself
 _CARRIED_RATIO = 2  # and the other way round, for a cell that went with the face
-_MOST_MISFIT = 0.36  # of a cell's energy, where it is said to be: a correlation of 0.8
+_FAINT = 0.012  # detail under this share of a cell's grey level may be dust or a reflection on the camera's glass
 _LEAST_STILL = 14  # cells
 _LEAST_CARRIED = 4  # cells of the face
 _LEAST_STAYED = 0.4  # of the still cells, in a third frame. Someone may have hidden the others
-_LEAST_ENCLOSURE = 0.25
-
-
-class Seen(NamedTuple):
-    """A traveller in one frame."""
-
-    seconds: float
-    glance: Glance
-    face: Face
-
-    @property
-    def centre(self) -> complex:
-        """Of the detector's box, in the glance's pixels."""
-        return self.glance.scale * complex(*self.face.centre)
+_LEAST_ENCLOSURE = 1.8 / _STILL_RATIO  # nearly twice the most by which a still cell changes
 
 
 class MovementSeeker:
@@ -42,12 +28,26 @@ class MovementSeeker:
     def __init__(self) -> None:
         self._kept: list[Seen] = []
 
-    def sight(self, seen: Seen) -> Sighting:
-        alike = [other for other in self._kept if other.glance.is_comparable(seen.glance)]
+    def keep(self, seen: Seen) -> None:
         self._kept.append(seen)
         if len(self._kept) > _KEPT_FRAMES:
             reaches_back = seen.seconds - self._kept[0].seconds > _KEPT_SECONDS
             self._kept = self._kept[1:] if reaches_back else self._kept[::2]
+
+    def is_crowd(self, seen: Seen, cells: np.ndarray) -> bool:
+        """Whether what these cells show moves by itself. A picture's backdrop goes with its face."""
+        earlier = next(
+            (other for other in self._kept[-_CROWD_FRAMES:] if other.glance.is_comparable(seen.glance)), None
+        )
+        if earlier is None:
+            return False
+        shift = _face_shift(seen, earlier, Regions(seen.glance, seen.face).face)
+        features = cells & (seen.glance.energy > _CROWD_ENERGY)
+        own_way = seen.glance.compare(earlier.glance, shift).correlation < SAME
+        return bool(np.count_nonzero(features) >= _LEAST_STILL) and share_of(own_way, features) >= 0.5
+
+    def sight(self, seen: Seen) -> Sighting:
+        alike = [other for other in self._kept if other.glance.is_comparable(seen.glance)]
         if len(alike) < 2:
             return Sighting.NOTHING_YET
         # The latest frame in which the face was clearly elsewhere, or else the oldest. Then one far from both.
@@ -65,11 +65,11 @@ def _sight_movement(earlier: Seen, later: Seen, other: Seen) -> Sighting:
     glance = earlier.glance
     regions = Regions(glance, earlier.face)
     face = regions.face
-    surroundings = regions.surroundings & glance.in_room & (glance.energy > FEATURE_ENERGY)
-    if not _encloses(surroundings, regions):
+    features = glance.energy > np.maximum(FEATURE_ENERGY, (_FAINT * glance.level) ** 2)
+    surroundings = regions.surroundings & glance.in_room & features
+    if np.count_nonzero(surroundings) < _LEAST_STILL:
         return Sighting.TOO_PLAIN
-    detected = later.centre - earlier.centre
-    shift = glance.find_shift(later.glance, face, (detected.real, detected.imag), radius=1)
+    shift = _face_shift(earlier, later, face)
     in_place = _misfit(glance, later.glance, NO_SHIFT)
     with_face = _misfit(glance, later.glance, shift)
     still = _fits(in_place, glance, with_face / _STILL_RATIO)
@@ -77,34 +77,43 @@ def _sight_movement(earlier: Seen, later: Seen, other: Seen) -> Sighting:
     if np.count_nonzero(carried & face) < _LEAST_CARRIED + np.count_nonzero(still & face):
         return Sighting.NOTHING_YET
     still &= surroundings
-    count = np.count_nonzero(still)
+    count = int(np.count_nonzero(still))
     # Hair and hats go with the face too, but a photo's backdrop outnumbers them.
-    if np.count_nonzero(carried & surroundings) > count or not _encloses(still, regions):
+    if count < max(_LEAST_STILL, int(np.count_nonzero(carried & surroundings))):
         return Sighting.NOTHING_YET
     stayed = still & _fits(_misfit(glance, other.glance, NO_SHIFT), glance, with_face / _STILL_RATIO)
-    return Sighting.MOVEMENT if np.count_nonzero(stayed) >= _LEAST_STAYED * count else Sighting.NOTHING_YET
+    if np.count_nonzero(stayed) < _LEAST_STAYED * count:
+        return Sighting.NOTHING_YET
+    return Sighting.MOVEMENT if _enclosure(glance, still, regions, shift) >= _LEAST_ENCLOSURE else Sighting.NOTHING_YET
+
+
+def _face_shift(start: Seen, end: Seen, face: np.ndarray) -> Shift:
+    """How far the cells `face` of one frame lie from there in another. The detector's boxes are too unsteady to say."""
+    detected = end.centre - start.centre
+    return start.glance.find_shift(end.glance, face, (detected.real, detected.imag), radius=1)
 
 
 def _misfit(earlier: Glance, later: Glance, shift: Shift) -> np.ndarray:
     """The energy of each cell that is not found at `shift` from it, whatever the change of light."""
-    return earlier.energy * (1 - np.maximum(earlier.compare(later, shift).correlation, 0) ** 2)
+    return earlier.energy * earlier.compare(later, shift).unexplained
 
 
 def _fits(misfit: np.ndarray, glance: Glance, limit: np.ndarray) -> np.ndarray:
-    return (misfit < _MOST_MISFIT * glance.energy) & (misfit + _NOISE < limit)
+    return (misfit < (1 - SAME**2) * glance.energy) & (misfit + _LEAST_MISFIT < limit)
 
 
-def _encloses(cells: np.ndarray, regions: Regions) -> bool:
-    """Whether a flat picture could not move its face and leave all of `cells` in their places.
+def _enclosure(glance: Glance, cells: np.ndarray, regions: Regions, shift: Shift) -> float:
+    """How much a flat picture would have to change `cells` to move its face by `shift`.
 
-    It could if they lay near one line that misses the face, by turning about that line. So take the linear movement
-    that is 1 at the face and least at the cells. Its mean square there, the enclosure, is 1 / (1 + d²), where d is
-    Mahalanobis's distance from the cells to the face.
+    It is 1 if they would change as much as if they went with the face. It is 0 if the picture could turn about a line
+    through them, or zoom or roll along their edges. This is the residual of a least-squares fit of an affine movement.
     """
     rows, columns = np.nonzero(cells)
-    if len(rows) < _LEAST_STILL:
-        return False
-    places = np.array([regions.across[columns], regions.down[rows, 0], np.ones(len(rows))])
-    (xx, xy, x), (_, yy, y), _ = (places @ places.T / len(rows)).tolist()
-    determinant = xx * yy - xy * xy
-    return determinant > 1e-9 and 1 - (x * x * yy - 2 * x * y * xy + y * y * xx) / determinant >= _LEAST_ENCLOSURE
+    places = np.array([np.ones(len(rows)), regions.across[columns], regions.down[rows, 0]]).T
+    slopes = glance.slopes(cells)
+    slopes = slopes / (slopes @ shift @ shift + 1e-9)[:, None, None]  # so that each cell has the same say
+    # A cell's movement is the face's, plus one vector for each width across and another for each height down.
+    products = (places[:, :, None] * places[:, None]).reshape(-1, 9).T @ slopes.reshape(-1, 4) / len(rows)
+    cost = products.reshape(3, 3, 2, 2).transpose(0, 2, 1, 3).reshape(6, 6)
+    free, pull = cost[2:, 2:], cost[2:, :2] @ shift
+    return float(1 - pull @ np.linalg.solve(free + 1e-6 * free.trace() * np.eye(4), pull))

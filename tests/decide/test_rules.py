@@ -57,7 +57,7 @@ class Played(NamedTuple):
 def play(script, criteria=CRITERIA):
     """A number in `script` is so many seconds with no frame."""
     now, shown, checks = Moment(0, 0), {}, []
-    witness = SimpleNamespace(sight=lambda run, seconds: shown[now].sighting)
+    witness = SimpleNamespace(sight=lambda analysis, run, seconds: shown[now].sighting)
     frames = FrameList(REFERENCE, criteria, quick_is_whole=False, witness=witness)
 
     def ask(final):

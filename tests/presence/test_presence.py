@@ -12,7 +12,7 @@ from bench.presence_clips import MOTIONS, filmed, knocked, moved_picture
 from edgefr.media.frames import FORMATS
 from edgefr.media.images import load_image
 from edgefr.media.sources import read_video
-from edgefr.presence.head_turn import has_turned, nose_offset
+from edgefr.presence.head_turn import find_turn, nose_offset
 from edgefr.tools.demo import HOLDER, STRANGER, empty_room, simulated_camera, waved_photo
 from media.test_frames import twins
 
@@ -173,10 +173,10 @@ def test_a_frame_too_narrow_for_cells_is_no_fault(toy):
 
 
 def test_a_turn_is_a_path_and_no_jump():
-    assert has_turned(np.linspace(0, 0.3, 9)) and has_turned(np.linspace(0.1, -0.25, 30))
-    assert not has_turned(np.linspace(0, 0.18, 30))
-    assert not has_turned([0] * 9 + [0.7] + [0] * 9)
-    assert not has_turned(([0] * 9 + [0.35] * 9) * 2)
+    assert find_turn(np.linspace(0, 0.3, 9)) and find_turn(np.linspace(0.1, -0.25, 30))
+    assert not find_turn(np.linspace(0, 0.18, 30))
+    assert not find_turn([0] * 9 + [0.7] + [0] * 9)
+    assert not find_turn(([0] * 9 + [0.35] * 9) * 2)
 
 
 @pytest.mark.parametrize("name", ["head_turn_1", "head_turn_2"])
@@ -192,7 +192,7 @@ def test_real_prints_that_are_turned_or_bent_show_no_head_turn(real_gate, data):
         faces = [
             found.face for found in map(real_gate.analyze, video(path)) if found.face and not found.quality.problems
         ]
-        assert len(faces) > 20 and not has_turned([nose_offset(face) for face in faces])
+        assert len(faces) > 20 and not find_turn([nose_offset(face) for face in faces])
 
 
 @pytest.mark.parametrize("subject", ["0004", "0006", "0012", "0013"])
