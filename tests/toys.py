@@ -169,10 +169,10 @@ def frame(person=1, attack=False, seed=0, centres=((320, 240),), room=0):
     Only the slow PAD model sees through the attack "subtle".
     """
     picture = np.float32(_BACKGROUNDS[attack]) + _pattern(room, 480, 640)
-    sway = 4 * np.exp(2.4j * seed) if seed else 0j
+    sway = 4 * np.exp(0.75j * np.pi * seed) if seed else 0j
     tint = cv2.resize(np.random.default_rng(person).uniform(-45, 45, (5, 5)), (160, 160), interpolation=cv2.INTER_CUBIC)
     for x, y in np.add(centres, (round(sway.real), round(sway.imag))) if centres else ():
-        picture[y + 80 :, x - 80 : x + 80] = _BACKGROUNDS[attack]  # a body, which hides the room's pattern
+        picture[y + 80 :, max(x - 170, 0) : x + 170] = _BACKGROUNDS[attack]  # a body, which hides the room's pattern
         picture[y - 80 : y + 80, x - 80 : x + 80] = 120 + tint[..., None] * [1, 0, -1] + _pattern(99, 160, 160)
         picture[y - 16 : y + 16, x - 16 : x + 16] = (0, 255, 0)
     return (picture + np.random.default_rng(seed).normal(0, 6, (480, 640, 1))).clip(0, 255).astype(np.uint8)

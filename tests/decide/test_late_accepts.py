@@ -73,7 +73,7 @@ def test_an_attack_check_that_takes_too_long_does_not_accept(toy_pack, tmp_path,
         transaction.push(item)
     with backend.failing(lambda model, output: model.manifest.name == "slow" and clock.skip(1.5)):
         assert transaction.push(LIVE[4]).decision is None
-    assert transaction.push(frame(seed=9)).decision.accepted
+    assert transaction.push(frame(seed=6)).decision.accepted
 
 
 def test_a_log_that_a_reader_holds_gives_no_late_accept(verifier):

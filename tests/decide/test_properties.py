@@ -21,6 +21,7 @@ LOOKS["print beside stranger"] = [
     np.hstack([left[:, 160:480], right[:, 160:480]])
     for left, right in zip(LOOKS["print"], LOOKS["stranger"], strict=True)
 ]
+SCENE = [frame(seed=seed, centres=[]) for seed in range(70, 75)]  # so that every frame of the holder proves presence
 LOOK_OF = {"holder": {}, "stranger": {"person": 2}, "print": {"attack": True}}
 FAULTS = ("nan in detector", "nan in embedder", "nan in pad", "raise in pad", "float frame", "time-out", "camera")
 
@@ -43,7 +44,8 @@ def play(faulty, reference, script):
     verifier, backend = faulty
     good, faulted = set(), False
     with verifier.transaction(reference, explain="never") as transaction:
-        transaction.push(LOOKS["nobody"][0], 0)
+        for empty in SCENE:
+            transaction.push(empty, 0)
         for name, number in script:
             if transaction.decision is not None:
                 break
@@ -131,6 +133,8 @@ def test_a_frame_after_a_long_silence_does_not_accept_those_before(toy, clock):
 def test_an_accept_needs_the_holder_within_the_last_second(toy, clock, count, afterwards, silence, recorded):
     """The transaction ends at its deadline or by `finish`, on the machine's clock or on a recording's."""
     start, transaction = clock.return_value, toy.transaction(frame(), explain="never")
+    for empty in SCENE:
+        transaction.push(empty, 0 if recorded else None)
     for number, (name, wait) in enumerate([("holder", 0)] * count + afterwards):
         clock.return_value += wait
         picture = np.zeros_like(LOOKS["nobody"][0]) if name == "covered lens" else LOOKS[name][number]

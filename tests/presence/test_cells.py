@@ -48,6 +48,13 @@ def test_a_shift_is_found_to_a_tenth_of_a_pixel_though_half_is_hidden_and_the_li
     assert glance.find_shift(Glance(later, 1), glance.energy > 1, (0, 0), 4) == pytest.approx(shift, abs=0.1)
 
 
+def test_slopes_are_products_of_central_differences():
+    down, across = (2 * slope for slope in np.gradient(detail_of(grey())))
+    inner = np.pad(np.ones((27, 37), bool), 1)
+    wanted = np.array([[cell_means(a * b)[inner] for a in (across, down)] for b in (across, down)]).T
+    assert np.allclose(Glance(grey(), 1).slopes(inner), wanted, rtol=1e-3, atol=1e-2)
+
+
 def test_no_shift_reads_outside_a_glance():
     glance = Glance(grey(), 1)
     for shift in ((500, 0), (0, -500), (-160.5, 119.5)):

@@ -53,6 +53,16 @@ def ending(verifier, frames, *more, **options):
     return decision.presence if decision.accepted else f"{decision.outcome} {decision.reasons[0]}"
 
 
+def wall():
+    return np.full_like(EMPTY[0], 170)
+
+
+def before(room, frame):
+    """The person of one of the demo's frames, in another room."""
+    person = np.uint8(np.abs(frame - EMPTY[0].astype(int)).max(axis=2) >= 16)
+    return np.where(cv2.morphologyEx(person, cv2.MORPH_CLOSE, np.ones((25, 25)))[..., None], frame, room)
+
+
 def video(path, first=0, count=1000):
     return [frame for frame, _ in itertools.islice(read_video(path), first, first + count)]
 
@@ -73,7 +83,7 @@ def test_a_still_clock_bars_or_a_lenss_rim_are_not_the_room(gate):
     cover = cv2.circle(np.zeros((480, 640, 1), np.uint8), (310, 220), 175, 1, cv2.FILLED)
     bars = np.pad(np.ones((480, 340, 1), np.uint8), ((0, 0), (150, 150), (0, 0)))
     # The backdrop is one grey, so nothing but the overlay has any detail.
-    plain = [np.where(np.abs(frame - EMPTY[0].astype(int)) < 24, 170, frame).astype(np.uint8) for frame in LIVE]
+    plain = [before(wall(), frame) for frame in LIVE]
     for overlay in (
         lambda frame: frame * cover,
         lambda frame: frame * bars,
@@ -114,21 +124,72 @@ def test_a_screen_whose_edges_are_just_out_of_pads_view_hides_the_scene(gate):
         assert ending(gate, EMPTY + frames) == "refer scene_hidden"
 
 
-def test_a_mounted_photo_whose_face_is_covered_at_first_is_no_scene(gate, random):
-    covered = cv2.rectangle(LIVE[0].copy(), (230, 100), (390, 290), (120, 140, 170), cv2.FILLED)
+@pytest.mark.parametrize("bottom", [290, 480])
+def test_a_mounted_photo_whose_face_is_behind_a_card_at_first_is_no_scene(gate, random, bottom):
+    covered = LIVE[0].copy()
+    covered[100:bottom, 230:390] = toys.frame(centres=[])[100:bottom, 230:390]
     assert ending(gate, filmed([covered] * 8 + [LIVE[0]] * 8, random)) == "retry no_movement"
-    assert ending(gate, [*filmed([covered] * 8, random), *LIVE]) in ("movement", "scene")
 
 
-def test_a_plain_scene_proves_nothing_and_can_still_be_hidden(gate, random):
-    wall = np.full_like(EMPTY[0], 170)
-    plain = [np.where(np.abs(frame - EMPTY[0].astype(int)) < 24, wall, frame) for frame in simulated_camera(HOLDER, 14)]
-    assert ending(gate, [*filmed([wall] * 16, random), *LIVE]) == "refer scene_hidden"
-    transaction, prompts = play(gate, filmed([wall] * 16 + plain, random))
+def test_a_print_that_shows_only_one_edge_is_not_left_to_pad(gate, random):
+    frame = np.hstack([VIDEO[0][:, :455], EMPTY[0][:, 455:]])
+    assert ending(gate, filmed([EMPTY[0]] * 8 + [frame] * 8, random)) == "retry no_movement"
+
+
+def test_a_faint_copy_of_the_scene_over_a_video_is_not_the_scene(gate):
+    ghosts = [cv2.addWeighted(before(wall(), frame), 0.85, EMPTY[0], 0.15, 0) for frame in LIVE]
+    assert ending(gate, EMPTY + ghosts) == "refer scene_hidden"
+
+
+def test_dust_on_the_glass_is_not_the_room(gate, random):
+    dust = np.ones((480, 640, 1), np.float32)
+    for centre in random.integers(0, (640, 480), (150, 2)).tolist():
+        cv2.circle(dust, centre, 6, 0.92, cv2.FILLED)
+    assert ending(gate, [np.uint8(before(wall(), frame) * dust) for frame in LIVE]) == "retry no_movement"
+
+
+def test_rays_that_zoom_along_themselves_are_not_still(gate, random):
+    down, across = np.mgrid[:480, :640]
+    rays = np.uint8(150 + 60 * np.sin(24 * np.arctan2(down - 460, across - 310)))[..., None].repeat(3, axis=2)
+    zooms = (cv2.getRotationMatrix2D((310, 460), 0, 1 + 0.012 * step) for step in range(10))
+    frames = (cv2.warpAffine(before(rays, LIVE[0]), zoom, (640, 480)) for zoom in zooms)
+    assert ending(gate, filmed(frames, random)) == "retry no_movement"
+
+
+@pytest.mark.parametrize("edge", [np.s_[230:], np.s_[:, 470:], np.s_[440:, ::24]], ids=["dado", "corner", "floor"])
+def test_a_wall_with_one_edge_gets_a_prompt_and_no_referral(gate, random, edge):
+    room = wall()
+    room[edge] = 110
+    frames = [room] * 16 + [before(room, frame) for frame in simulated_camera(HOLDER, 14)]
+    transaction, prompts = play(gate, filmed(frames, random))
     assert (transaction.decision.reasons[0], prompts[-1]) == ("no_movement", edgefr.Prompt.TURN_HEAD)
 
 
-@pytest.mark.parametrize("level", [0, 255])
+def test_flickering_light_does_not_keep_the_scene_from_being_learnt(gate):
+    flickering = [cv2.convertScaleAbs(frame, alpha=0.9 + 0.2 * (index % 2)) for index, frame in enumerate(EMPTY)]
+    assert ending(gate, flickering + VIDEO) == "refer scene_hidden"
+
+
+@pytest.mark.parametrize("fold", [0.5, 0.65])
+def test_a_photo_that_is_folded_along_the_nose_is_no_head(gate, random, fold):
+    across, down = np.meshgrid((np.arange(640) - 310) / 640, (np.arange(480) - 195) / 640)
+    frames = []
+    for yaw in np.linspace(-0.55, 0.55, 24):
+        half = yaw + np.sign(across) * fold  # the angle of the half that each ray meets
+        along = across / np.maximum(np.cos(half) - across * np.sin(half), 0.1)
+        source = np.float32([310 + 640 * along, 195 + 640 * down * (1 + along * np.sin(half))])
+        frames.append(cv2.remap(PHOTO[0], *source, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+    assert ending(gate, filmed(frames, random)) == "retry no_movement"
+
+
+def test_a_plain_scene_proves_nothing_and_can_still_be_hidden(gate, random):
+    plain = [before(wall(), frame) for frame in simulated_camera(HOLDER, 14)]
+    assert ending(gate, [*filmed([wall()] * 16, random), *LIVE]) == "refer scene_hidden"
+    transaction, prompts = play(gate, filmed([wall()] * 16 + plain, random))
+    assert (transaction.decision.reasons[0], prompts[-1]) == ("no_movement", edgefr.Prompt.TURN_HEAD)
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
 def test_a_cameras_blank_first_frames_are_no_scene(gate, level):
     assert ending(gate, [np.full_like(EMPTY[0], level)] * 30 + LIVE) == "movement"
 

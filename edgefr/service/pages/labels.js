@@ -21,7 +21,7 @@ const PROOFS = {
 
 // What showed that a person stood at the gate, and not a picture that filled the view.
 export function presence({ presence: proof, reasons }) {
-  if (reasons.includes("scene_hidden")) return "The room was not to be seen behind the traveller, as when a photo or a screen fills the view.";
+  if (reasons.includes("scene_hidden")) return "The room was not to be seen behind the traveller, as when a picture fills the view or the camera was moved.";
   if (reasons.includes("no_movement")) return "The traveller did not move enough to be told from a photo.";
   return PROOFS[proof] ?? "";
 }
