@@ -107,7 +107,7 @@ class _Samples(Dataset):
         return self._task.sample(np.random.default_rng([self._seed, *place]), *place)
 
 
-def _one_thread(worker: int) -> None:
+def one_thread(worker: int) -> None:
     cv2.setNumThreads(0)
 
 
@@ -197,7 +197,7 @@ class _Trainer:
             for step in range(state.step, self.steps)
         ]
         samples = _Samples(self.task, recipe.seed)
-        loader = DataLoader(samples, batch_sampler=places, num_workers=recipe.workers, worker_init_fn=_one_thread)  # type: ignore[arg-type]
+        loader = DataLoader(samples, batch_sampler=places, num_workers=recipe.workers, worker_init_fn=one_thread)  # type: ignore[arg-type]
         network.train()
         if recipe.freeze_norms:
             for module in network.modules():

@@ -52,6 +52,14 @@ def test_the_papers_losses():
     assert found == pytest.approx([focal + smooth, focal + 100 * smooth, -(np.log(0.8) + np.log(0.6)) / 2], rel=1e-5)
 
 
+@pytest.mark.parametrize("kind", ["bce", "focal"])
+def test_an_attacks_map_is_drawn_to_its_carrier_and_left_free_where_that_is_unknown(kind):
+    pixel_map, cells = torch.full((1, 1, 14, 14), 0.5, requires_grad=True), torch.zeros(1, 14, 14, 2)
+    cells[0, 0], cells[0, 1, :, 1] = 1, 1  # a row of carrier, and a row of room
+    lmfd_loss({"logit": torch.zeros(1, 1), "pixel_map": pixel_map}, torch.zeros(1), 0, kind, cells=cells).backward()
+    assert pixel_map.grad[0, 0, :3, 5].sign().tolist() == [1, -1, 0]
+
+
 def test_a_bona_fide_weight_moves_the_best_guess_to_its_odds():
     logit = torch.tensor(np.log(3), requires_grad=True)
     outputs = {"logit": logit.expand(2, 1), "pixel_map": torch.full((2, 1, 14, 14), 0.5)}

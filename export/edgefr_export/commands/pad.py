@@ -82,7 +82,8 @@ def train_pad(args: Arguments) -> int:
     train, held_out = (items, read_presentations(args.dev)) if args.dev else split(items, 0.2, args.seed)
     options = (args.samples, find_panoramas(args.rooms), args.reuse, args.bona_fide_weight)
     data = PadData(train, held_out, args.faces, args.simulate, args.teacher, *options)
-    pipeline, device = open_pipeline(args), start_torch(args)
+    device = start_torch(args)
+    pipeline = open_pipeline(args, device=getattr(args, "device", "auto") if args.teacher else "cpu")
 
     from edgefr_export.networks.lmfd import PRESETS, Lmfd
     from edgefr_export.pad import train as training

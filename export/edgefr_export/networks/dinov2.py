@@ -1,9 +1,13 @@
-"""DINOv2's vision transformer (Oquab and others), frozen. Its tensors have the names of the published file."""
+"""DINOv2's vision transformer (Oquab and others), frozen. Its tensors have the names of the published file.
+
+`Adapter`s tune it without changing that file: each is a low-rank term that is added to one block's matrices.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +27,7 @@ DINOV2_SMALL = Backbone(
 )
 PATCH = 14  # pixels
 _HEAD_WIDTH = 64
+_ADAPTER_GAIN = 0.1  # so that the adapters and the heads suit one learning rate
 _STORED_GRID = 37  # patches across the pictures that the position embeddings were learnt on
 
 
@@ -57,6 +62,29 @@ class _Embeddings(nn.Module):
         return torch.cat([patches[:, :1] * 0 + (self.cls_token + stored[:, :1]), patches + positions], 1)
 
 
+class Adapter(nn.ModuleDict):
+    """Low-rank adaptation (Hu and others) of one block. It starts as no change.
+
+    The sum of a matrix and its term is a constant, which the runtime computes once, so it costs no time at the gate.
+    """
+
+    def __init__(self, width: int, rank: int) -> None:
+        shapes = dict.fromkeys(("query", "key", "value", "dense"), (width, width))
+        shapes |= {"fc1": (4 * width, width), "fc2": (width, 4 * width)}
+        super().__init__({name: _LowRank(*shape, rank) for name, shape in shapes.items()})
+
+
+class _LowRank(nn.Module):
+    def __init__(self, rows: int, columns: int, rank: int) -> None:
+        super().__init__()
+        self.up = nn.Parameter(torch.zeros(rows, rank))
+        self.down = nn.Parameter(torch.randn(rank, columns) / columns**0.5)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        with torch.autocast(weight.device.type, enabled=False):
+            return weight + (_ADAPTER_GAIN * self.up) @ self.down
+
+
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -66,16 +94,22 @@ class _Block(nn.Module):
         self.attention = _group(attention=_group(**projections), output=_group(dense=nn.Linear(width, width)))
         self.mlp = _group(fc1=nn.Linear(width, 4 * width), fc2=nn.Linear(4 * width, width))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, adapter: nn.ModuleDict | None) -> Tensor:
+        def project(group: nn.Module, name: str, values: Tensor) -> Tensor:
+            layer: Any = group.get_submodule(name)
+            return functional.linear(values, adapter[name](layer.weight) if adapter else layer.weight, layer.bias)
+
         (tokens, width), normed = x.shape[1:], self.norm1(x)
+        heads = -1, tokens, width // _HEAD_WIDTH, _HEAD_WIDTH
         query, key, value = (
-            projection(normed).reshape(-1, tokens, width // _HEAD_WIDTH, _HEAD_WIDTH).transpose(1, 2)
-            for projection in self.attention["attention"].children()
+            project(self.attention["attention"], name, normed).reshape(heads).transpose(1, 2)
+            for name in ("query", "key", "value")
         )
         weights = (query * _HEAD_WIDTH**-0.5 @ key.transpose(2, 3)).softmax(-1)
         mixed = (weights @ value).transpose(1, 2).reshape(-1, tokens, width)
-        x = x + self.attention["output"].get_submodule("dense")(mixed) * self.layer_scale1.lambda1
-        return x + self.mlp["fc2"](functional.gelu(self.mlp["fc1"](self.norm2(x)))) * self.layer_scale2.lambda1
+        x = x + project(self.attention["output"], "dense", mixed) * self.layer_scale1.lambda1
+        hidden = functional.gelu(project(self.mlp, "fc1", self.norm2(x)))
+        return x + project(self.mlp, "fc2", hidden) * self.layer_scale2.lambda1
 
 
 class Dinov2(nn.Module):
@@ -102,11 +136,15 @@ class Dinov2(nn.Module):
             raise ModelError(f"expected DINOv2's tensors in {weights.file}, but it lacks {error}") from error
         return network
 
-    def forward(self, x: Tensor, taps: tuple[int, ...]) -> list[Tensor]:
-        """The normalised tokens after each block in `taps`, counted from 1: (n, 1 + patches, width), class first."""
-        x, found = self.embeddings(x), []
-        for number, block in enumerate(self.encoder["layer"].children(), 1):
-            x = block(x)
+    def forward(self, x: Tensor, taps: tuple[int, ...], adapters: Sequence[Any] = ()) -> list[Tensor]:
+        """The normalised tokens after each block in `taps`, counted from 1: (n, 1 + patches, width), class first.
+
+        `adapters` are those of the last blocks.
+        """
+        x, found, blocks = self.embeddings(x), [], list(self.encoder["layer"].children())
+        padded = [None] * (len(blocks) - len(adapters)) + list(adapters)
+        for number, (block, adapter) in enumerate(zip(blocks, padded, strict=True), 1):
+            x = block(x, adapter)
             if number in taps:
                 found.append(self.layernorm(x))
         return found

@@ -15,7 +15,7 @@ from torch.nn import functional
 from edgefr.core.errors import ModelError
 from edgefr.models.manifest import MAP_SIDE, Backbone, Crop, Input, Insight, Output
 from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
-from edgefr_export.networks.dinov2 import DINOV2_SMALL, PATCH, Dinov2
+from edgefr_export.networks.dinov2 import DINOV2_SMALL, PATCH, Adapter, Dinov2
 
 
 class LmfdConfig(Struct, frozen=True, tag="lmfd"):
@@ -36,11 +36,13 @@ class LmfdConfig(Struct, frozen=True, tag="lmfd"):
 
 
 class FrozenLmfdConfig(LmfdConfig, frozen=True, tag="frozen lmfd"):
-    """The RGB stream is a DINOv2 that is never trained, and the frequency stream a small network of its own."""
+    """The RGB stream is a DINOv2 whose own weights never change, and the frequency stream a small network."""
 
     weights: Backbone = DINOV2_SMALL
     blocks: tuple[int, ...] = (9, 10, 11, 12)  # whose tokens are read, counted from 1
     frequency_widths: tuple[int, int, int, int, int] = (8, 16, 24, 32, 8)
+    adapted_blocks: int = 0  # how many of the last blocks have an adapter
+    rank: int = 8  # of the adapters
 
 
 PRESETS = {
@@ -195,6 +197,8 @@ class Lmfd(nn.Module):
         if self.frozen:
             self.order = ChannelOrder()
             self.backbone = Dinov2.load(self.frozen.weights, folders, config.crop.size)
+            adapters = (Adapter(self.backbone.width, self.frozen.rank) for _ in range(self.frozen.adapted_blocks))
+            self.adapters = nn.ModuleList(adapters)
             widths = [self.backbone.width + config.mfd * width for width in self.frozen.frequency_widths]
             self.feature_width = widths[4] + (2 * len(self.frozen.blocks) - 1) * self.backbone.width
         else:
@@ -226,13 +230,18 @@ class Lmfd(nn.Module):
         """For tuning on little data: a frozen network's score is drawn back to what it is now, and its streams stay."""
         if self.frozen:
             self.score.anchor.copy_(self.score.weight.detach())
-            for module in (self.decomposition, self.frequency) if self.config.mfd else ():
+            for module in (self.adapters, *((self.decomposition, self.frequency) if self.config.mfd else ())):
                 module.requires_grad_(False)
 
+    @property
+    def has_fixed_tokens(self) -> bool:
+        """Whether training leaves `tokens` as they are, so that it can compute them once for each crop."""
+        return self.frozen is not None and not any(value.requires_grad for value in self.adapters.parameters())
+
     def tokens(self, x: Tensor) -> list[Tensor]:
-        """All that the frozen stream gives, which training computes once for each crop."""
+        """All that the frozen stream gives."""
         assert self.frozen is not None
-        return self.backbone(self.order(x), self.frozen.blocks)
+        return self.backbone(self.order(x), self.frozen.blocks, list(self.adapters))
 
     def forward(self, x: Tensor, tokens: Sequence[Tensor] = ()) -> dict[str, Tensor]:
         """`logit` (n, 1) and `pixel_map` (n, 1, 14, 14) are high for bona fide. `tokens` are those of `x`, if known."""

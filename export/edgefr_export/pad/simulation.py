@@ -14,15 +14,18 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgefr_export.augment import as_bytes, log_uniform, recolour, through_camera
+from edgefr_export.augment import as_bytes, log_uniform
 from edgefr_export.pad.faces import Sample
+from edgefr_export.pad.lens import Scene, through_webcam, through_wide_lens
 from edgefr_export.pad.recapture import recapture
-from edgefr_export.pad.rooms import Size, room
-from edgefr_export.pad.staging import CutOut, Shot, cut_from_backdrop, stage
+from edgefr_export.pad.rooms import Size, room, with_frame_around
+from edgefr_export.pad.staging import CutOut, Shot, cut_from_backdrop, place_face, stage
 
 _HEIGHT = 288  # of a frame: the smallest face's crop is still about as large as a model's input
 _FRAME_SHARE = 0.2  # of the people, where there are both frames and other faces
-_UNSTAGED_SHARE = 0.1  # of studio portraits, which keep their backdrop: a gate may have a plain one too
+_WIDE_LENS_SHARE = 0.15
+_FRAMED_SHARE = 0.4  # of people, who stand before a doorway or the like
+_UNSTAGED_SHARE = 0.06  # of studio portraits, which keep their backdrop: a gate may have a plain one too
 
 
 @functools.lru_cache(256)
@@ -43,19 +46,6 @@ def reframe(shot: Shot, random: Generator, extent: tuple[float, float]) -> Shot:
     return window, (box - [left, top, 0, 0]) * (window.shape[1] / width)
 
 
-def through_webcam(picture: np.ndarray, random: Generator) -> np.ndarray:
-    """`through_camera`, after the faults of a cheap one: haze, motion, and a wrong white balance."""
-    if random.random() < 0.4:
-        haze, small = random.uniform(0.04, 0.25), cv2.resize(picture, (6, 5), interpolation=cv2.INTER_AREA)
-        picture = cv2.addWeighted(picture, 1 - haze, cv2.resize(small, picture.shape[1::-1]), haze, 0)
-    if random.random() < 0.2:
-        picture = cv2.blur(picture, tuple(random.permutation([1, int(random.integers(2, 7))]).tolist()))
-    if random.random() < 0.25:
-        warmth = random.uniform(-0.22, 0.22)
-        picture = recolour(picture, np.array([1 - warmth, 1, 1 + warmth]))
-    return through_camera(picture, random)
-
-
 @dataclass(frozen=True)
 class Simulation:
     faces: Sequence[Sample]  # any bona fide pictures. Those with a plain backdrop are put into rooms
@@ -67,22 +57,33 @@ class Simulation:
         sample = samples[int(random.integers(len(samples)))]
         if samples is self.frames or random.random() < _UNSTAGED_SHARE or (person := _cut_out(sample)) is None:
             return reframe(sample.load(), random, (2, 5))
+        box = place_face(size, width, person.box[3] / person.box[2] * random.uniform(0.9, 1.05), random)
         behind = room(size, self.panoramas, random)
-        if random.random() < 0.1 and (other := _cut_out(samples[int(random.integers(len(samples)))])):  # a queue
-            behind = stage(other, behind, width * random.uniform(0.35, 0.7), random, well_lit)[0].astype(np.float32)
-        return stage(person, behind, width, random, well_lit)
+        if well_lit and random.random() < 0.3:  # a photographer's lens
+            behind = cv2.GaussianBlur(behind, (0, 0), random.uniform(2, 5))
+        elif random.random() < _FRAMED_SHARE:
+            behind = with_frame_around(behind, box, self.panoramas, random)
+        for _ in range(random.integers(1, 4)) if random.random() < 0.15 else ():  # a queue, often seen from above
+            if other := _cut_out(samples[int(random.integers(len(samples)))]):
+                corner = box[:2] + box[2:] * random.uniform([-1.8, -1.6], [2, 0.3])
+                place = np.concatenate([corner, box[2:] * random.uniform(0.35, 0.85)])
+                behind = stage(other, behind, place, random, well_lit, nearest=False).astype(np.float32)
+        return stage(person, behind, box, random, well_lit), box
 
-    def frame(self, attack: bool, random: Generator) -> Shot:
+    def frame(self, attack: bool, random: Generator) -> Scene:
         """A new frame, as a camera would give it."""
-        size = int(_HEIGHT * random.choice([4 / 3, 4 / 3, 16 / 9])), _HEIGHT
-        width = _HEIGHT * log_uniform(random, 0.16, 0.46)
+        size = int(_HEIGHT * random.choice([4 / 3, 4 / 3, 4 / 3, 16 / 9, 16 / 9, 3 / 4])), _HEIGHT
+        width = min(size) * log_uniform(random, 0.16, 0.52)
         if attack:
             photo = self._person((360, 400), random.uniform(65, 110), random, random.random() < 0.8)
             if random.random() < 0.5:  # whoever holds it
                 behind = cv2.resize(self._person(size, random.uniform(60, 120), random, False)[0], size)
             else:
                 behind = as_bytes(room(size, self.panoramas, random))
-            picture, box = recapture(photo, behind, width, random)
+            scene = recapture(photo, behind, width, random)
         else:
             picture, box = self._person(size, width, random, random.random() < 0.15)
-        return through_webcam(picture, random), box
+            scene = Scene(picture, box, np.zeros(picture.shape[:2], np.float32))
+        if random.random() < _WIDE_LENS_SHARE:
+            scene = through_wide_lens(scene, random)
+        return scene._replace(picture=through_webcam(scene.picture, random))

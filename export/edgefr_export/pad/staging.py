@@ -1,4 +1,4 @@
-"""Studio portraits, put into rooms: other clothes, other light, and the perspective of a nearby camera.
+"""Studio portraits, put into rooms: with other looks, other light, and the perspective of a nearby camera.
 
 A few dozen portraits on one backdrop would teach a model only that backdrop. A box is (left, top, width, height).
 """
@@ -11,11 +11,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgefr_export.augment import as_bytes, log_uniform, random_colour, smooth_field
+from edgefr_export.augment import as_bytes, log_uniform, smooth_field
+from edgefr_export.pad.looks import face_units, restyled
 
 Shot = tuple[np.ndarray, np.ndarray]  # a picture and its face's box
 
 _FACE_WIDTH = 120  # pixels, in a cut-out
+_REPEATED_ROWS = 10
 _PLAIN = 2.5  # grey levels by which a plain backdrop typically differs from a smooth surface
 
 
@@ -73,31 +75,6 @@ def cut_from_backdrop(shot: Shot) -> CutOut | None:
     return CutOut(np.dstack([colour, opacity, clothing]).astype(np.float32), box)
 
 
-def _dressed(person: CutOut, random: Generator) -> np.ndarray:
-    """Colour and opacity, with other clothes and sometimes glasses."""
-    layers, (left, top, width, height) = person.layers, person.box.tolist()
-    picture, chin = layers[..., :4].copy(), min(int(top + height), len(layers) - 2)
-    body, worn = picture[chin:, :, :3], layers[chin:, :, 4]
-    y, x = (np.arange(side, dtype=np.float32) for side in worn.shape)
-    depth = min(random.uniform(0.2, 0.65) * width, len(y) - 6)
-    away = np.abs(x - left - width / 2) / (random.uniform(0.4, 0.55) * width)
-    neckline = np.maximum(depth * (1 - 0.8 * away ** random.uniform(1, 2.5)), 0.2 * depth)
-    cover = np.maximum(worn, ((y[:, None] - neckline) / 2).clip(0, 1))[..., None]
-    cloth = random_colour(random, 12, 240, 0.5 if random.random() < 0.5 else 0.1).astype(np.float32)
-    if random.random() < 0.35:  # stripes, checks or a print
-        waves = np.sin(x * random.uniform(0, 0.8)) + np.sin(y * random.uniform(0, 0.8))[:, None]
-        pattern = waves[..., None] if random.random() < 0.5 else smooth_field(body.shape, random, 24)
-        cloth = cloth + (pattern - 0.4).clip(0, 1) * (random_colour(random, 20, 240, 0.3) - cloth).astype(np.float32)
-    folds = 1 + worn[..., None] * ((body[..., 1:2] / 245) ** 2 - 1) + 0.08 * smooth_field(body.shape, random, 9)
-    body += cover * (cloth * folds - body)
-    if random.random() < 0.2:
-        rim, thickness = [*random_colour(random, 10, 90, 0.1).tolist(), 1], int(random.integers(1, 4))
-        eyes, lens = top + 0.4 * height, (0.38 * width, random.uniform(0.2, 0.33) * width)
-        for across in (0.27, 0.73):
-            cv2.ellipse(picture, ((left + across * width, eyes), lens, 0), rim, thickness)
-    return picture
-
-
 def _places(person: CutOut, size: tuple[int, int], box: np.ndarray, random: Generator) -> np.ndarray:
     """For each pixel of the frame, where it lies in the cut-out."""
     x, y = np.meshgrid(*((np.arange(48) + 0.5) * side / 48 for side in size))
@@ -112,7 +89,11 @@ def _places(person: CutOut, size: tuple[int, int], box: np.ndarray, random: Gene
     y += random.uniform(0, 0.35) * ((y - 0.65) / 0.3).clip(0, 1)  # shoulders hide the neck
     x *= 1 - random.uniform(0, 0.25) * ((y - 0.7) / 0.7).clip(0, 1)
     centre = person.box[:2] + person.box[2:] / 2
-    return cv2.resize((np.dstack([x, y]) * person.box[2] + centre).astype(np.float32), size)
+    places = cv2.resize((np.dstack([x, y]) * person.box[2] + centre).astype(np.float32), size)
+    # Under the portrait's lower edge its last rows repeat to and fro, since one row drawn out would be streaks.
+    under = (places[..., 1] - (len(person.layers) - 1)).clip(0)
+    places[..., 1] -= under + _REPEATED_ROWS - np.abs(under % (2 * _REPEATED_ROWS) - _REPEATED_ROWS)
+    return places
 
 
 def draw_limb(scene: np.ndarray, ends: np.ndarray, thickness: float, colour: np.ndarray) -> None:
@@ -148,30 +129,49 @@ def _against_the_light(scene: np.ndarray, behind: np.ndarray, random: Generator)
     return scene + cv2.merge([added * gain for gain in (random.uniform(0.95, 1.25), 1, random.uniform(0.85, 1.05))])
 
 
-def stage(person: CutOut, room: np.ndarray, width: float, random: Generator, well_lit: bool) -> Shot:
-    """The person in `room`, with a face `width` pixels wide. Unless `well_lit`, the light may be dim or from behind."""
-    size = room.shape[1], room.shape[0]
-    box = place_face(size, width, person.box[3] / person.box[2] * random.uniform(0.9, 1.05), random)
-    dressed = _dressed(person, random)
-    if width < 0.7 * _FACE_WIDTH:
-        dressed = cv2.GaussianBlur(dressed, (0, 0), 0.35 * _FACE_WIDTH / width)
+def _light(shape: tuple[int, ...], box: np.ndarray, well_lit: bool, random: Generator) -> np.ndarray:
+    """How much light of each colour falls on the person: (height, width, 3)."""
+    coarse = shape[0] // 3, shape[1] // 3
+    x, y = face_units(coarse, box / 3)
+    slope = random.normal(0, 0.12 if well_lit else 0.3, 2).tolist()
+    light = np.exp(slope[0] * np.tanh(2.5 * x) + slope[1] * np.tanh(1.6 * y))[..., None] * np.ones(3, np.float32)
+    light *= 1 + 0.06 * smooth_field(coarse, random, 10)
+    if random.random() < (0.1 if well_lit else 0.3):  # the sun or a window, from one side
+        side = x * random.choice([-1, 1]).item() + random.normal(0, 0.3) * y + 0.3 * y.clip(-0.7, 0.7) ** 2
+        side = side + 0.07 * smooth_field(coarse, random, 14)[..., 0] - random.uniform(-0.1, 0.4)
+        lit = (0.5 + side * log_uniform(random, 2.5, 15)).clip(0, 1)[..., None]
+        cool = random.normal(0.05, 0.12)
+        lamp = np.exp(np.array([cool, 0, -cool], np.float32)) * random.uniform(0.6, 2)
+        light *= random.uniform(0.4, 0.9) + lit * lamp
+    return cv2.resize(light, shape[1::-1])
+
+
+def stage(
+    person: CutOut, room: np.ndarray, box: np.ndarray, random: Generator, well_lit: bool, nearest: bool = True
+) -> np.ndarray:
+    """The person in `room`, with the face in `box`. Unless `well_lit`, the light may be dim, hard or from behind.
+
+    Only the `nearest` person of a scene raises a hand, or stands in the lens's flare.
+    """
+    dressed = restyled(person.layers, person.box, random)
+    if box[2] < 0.7 * _FACE_WIDTH:
+        dressed = cv2.GaussianBlur(dressed, (0, 0), 0.35 * _FACE_WIDTH / box[2])
     dressed[0, :, 3] = 0  # hair that touches the top must not be drawn out upwards, as the body is downwards
-    places = _places(person, size, box, random)
+    places = _places(person, (room.shape[1], room.shape[0]), box, random)
     moved = cv2.remap(dressed, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    side = random.normal(0, 0.12 if well_lit else 0.3, 2).tolist()
-    x, y = ((np.arange(size[i], dtype=np.float32) - float(box[i] + box[2 + i] / 2)) * 2.5 / width for i in range(2))
-    light = np.exp(side[0] * np.tanh(x)) * np.exp(side[1] * np.tanh(y / 2))[:, None]
-    light *= 1 + 0.06 * smooth_field(room.shape, random, 10)[..., 0]
     ambient = room[::8, ::8].clip(1, 255).mean((0, 1))
-    tint = (ambient / ambient.mean()) ** 0.3 * np.exp(random.normal(0, 0.03, 3))
-    level = random.uniform(0.8, 1.2) if well_lit else log_uniform(random, 0.3, 1.3)
-    saturation = random.uniform(0.85, 1.3) if well_lit else random.uniform(0.6, 1.15)
+    tint = (ambient / ambient.mean()) ** 0.2 * np.exp(random.normal(0, 0.03, 3))
+    level = random.uniform(0.8, 1.25) if well_lit else log_uniform(random, 0.35, 1.5)
+    saturation = random.uniform(0.85, 1.3) if well_lit else random.uniform(0.55, 1.15)
     mix = (saturation * np.eye(3) + (1 - saturation) / 3) * (level * tint)[:, None]
-    lit = cv2.transform(moved, np.column_stack([mix, np.zeros(3)])) * cv2.merge([light.astype(np.float32)] * 3)
+    lit = cv2.transform(moved, np.column_stack([mix, np.zeros(3)])) * _light(room.shape, box, well_lit, random)
     opacity = np.ascontiguousarray(moved[..., 3])
+    if random.random() < 0.3:  # the person's shadow on a wall
+        shadow = np.roll(cv2.blur(opacity[::4, ::4], (7, 7)), random.integers(-6, 7, 2), (0, 1))
+        room = room * cv2.resize(1 - random.uniform(0.1, 0.5) * shadow, room.shape[1::-1])[..., None]
     scene = cv2.blendLinear(lit, room, opacity, 1 - opacity)
-    if random.random() < 0.08:
+    if nearest and random.random() < 0.1:
         _raise_hand(scene, box, random)
-    if not well_lit and random.random() < 0.35:
+    if nearest and not well_lit and random.random() < 0.35:
         scene = _against_the_light(scene, 1 - opacity, random)
-    return as_bytes(scene), box
+    return as_bytes(scene)

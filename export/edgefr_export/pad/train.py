@@ -71,7 +71,7 @@ def train_pad(
         options = (loss, data.simulate, teacher, data.listed_share, data.bona_fide_weight)
         task = (ReusingTask if reuse else PadTask)(spec, train, held_out, identity, samples, recipe.seed, *options)
         if isinstance(task, ReusingTask):
-            task.prepare(network.to(device).eval())
+            task.prepare(network.to(device).eval(), recipe.workers)
         if data.teacher:
             lineage += Lineage.of(*(model.manifest for model in pipeline.pack.pad))
         lineage += Lineage(trained_on=fingerprint_data(data.train, (item.path for item in faces[0])))
