@@ -20,7 +20,7 @@ from edgefr.core.results import Face
 from edgefr.engine.attack_check import analyze_for_attack
 from edgefr.engine.pipeline import Pipeline
 from edgefr.media.images import load_image
-from edgefr.media.video import sample_video
+from edgefr.media.sources import sample_video
 from edgefr.tools.evaluate.pad_lists import is_video, media_files, read_presentations
 from edgefr.tools.evaluate.rates import Curve
 

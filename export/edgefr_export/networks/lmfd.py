@@ -17,6 +17,9 @@ from edgefr.models.manifest import MAP_SIDE, Backbone, Crop, Input, Insight, Out
 from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
 from edgefr_export.networks.dinov2 import DINOV2_SMALL, PATCH, Adapter, Dinov2
 
+_RIDGE = 0.03  # the strength of the score's penalty
+_RIDGE_WITH_ADAPTERS = 0.3  # stronger, since the features can then move to meet the score
+
 
 class LmfdConfig(Struct, frozen=True, tag="lmfd"):
     backbone: str = "resnet50.a1_in1k"  # a timm model with five stages
@@ -52,7 +55,9 @@ PRESETS = {
     "lmfd-edge": LmfdConfig(
         "mobilenetv3_small_100.lamb_in1k", Crop("context", 128, 2.7), map_width=16, map_kernels=(3, 1), score_width=64
     ),
-    "lmfd-dinov2": FrozenLmfdConfig("dinov2", Crop("context", 112, 2.7), map_width=16, map_kernels=(1, 1)),
+    "lmfd-dinov2": FrozenLmfdConfig(
+        "dinov2", Crop("context", 126, 3.6), map_width=32, map_kernels=(1, 3), adapted_blocks=12
+    ),
 }
 
 
@@ -164,7 +169,6 @@ class RidgeScore(nn.Module):
 
     anchor: Tensor
     _UNIT = 0.2  # of the stored weights, so that they and the convolutions suit one learning rate
-    STRENGTH = 0.03
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -175,8 +179,8 @@ class RidgeScore(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return functional.linear(self.norm(features), self._UNIT * self.weight, self.bias)
 
-    def penalty(self) -> Tensor:
-        return self.STRENGTH / 2 * (self._UNIT * (self.weight - self.anchor)).square().sum()
+    def penalty(self, strength: float) -> Tensor:
+        return strength / 2 * (self._UNIT * (self.weight - self.anchor)).square().sum()
 
 
 class Lmfd(nn.Module):
@@ -253,7 +257,7 @@ class Lmfd(nn.Module):
         features = torch.cat([stream.pooled for stream in streams], 1)
         logit = self.score(features) if self.frozen else self._logit(features)
         if self.frozen and self.training:
-            outputs["penalty"] = self.score.penalty()
+            outputs["penalty"] = self.score.penalty(_RIDGE if self.has_fixed_tokens else _RIDGE_WITH_ADAPTERS)
         return {"logit": logit, "pixel_map": self._pixel_map(streams), "features": features, **outputs}
 
     def _stage_taps(self, stages: list[Tensor]) -> Taps:

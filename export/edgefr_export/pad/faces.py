@@ -47,7 +47,7 @@ class PadData:
     teacher: bool = False
     samples: int | None = None  # in an epoch; by default twice the larger class
     panoramas: Sequence[Path] = ()  # rooms for the simulation
-    reuse: bool = False  # the same samples in every epoch, as a frozen stream always has
+    reuse: bool = False  # the same samples in every epoch, as a network with fixed tokens always has
     bona_fide_weight: float = 1
     listed_share: float = LISTED_SHARE
 

@@ -65,6 +65,9 @@ def through_webcam(picture: np.ndarray, random: Generator) -> np.ndarray:
     if random.random() < 0.4:
         haze, small = random.uniform(0.04, 0.3), cv2.resize(picture, (6, 5), interpolation=cv2.INTER_AREA)
         picture = cv2.addWeighted(picture, 1 - haze, cv2.resize(small, picture.shape[1::-1]), haze, 0)
+    if random.random() < 0.3:  # stray light, or video levels taken for full ones: nothing is quite black
+        black = random.uniform(8, 40) * np.exp(random.normal([0.08, 0, 0.03], 0.1))
+        picture = recolour(picture, (random.uniform(225, 270) - black) / 255, black)
     fault = random.random()
     if fault < 0.2:  # motion
         picture = cv2.blur(picture, tuple(random.permutation([1, int(random.integers(2, 8))]).tolist()))

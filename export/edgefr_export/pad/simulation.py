@@ -70,17 +70,25 @@ class Simulation:
                 behind = stage(other, behind, place, random, well_lit, nearest=False).astype(np.float32)
         return stage(person, behind, box, random, well_lit), box
 
+    def _behind_a_carrier(self, size: Size, random: Generator) -> np.ndarray:
+        """Whoever holds it, or only their chest, or an empty room."""
+        kind = random.random()
+        if kind < 0.35:
+            return cv2.resize(self._person(size, random.uniform(60, 120), random, False)[0], size)
+        empty = room(size, self.panoramas, random)
+        if kind < 0.6 and self.faces and (holder := _cut_out(self.faces[int(random.integers(len(self.faces)))])):
+            extent = random.uniform(80, 150) * np.array([1, 1.3])
+            corner = np.array([size[0] * random.uniform(0.3, 0.7), 0]) - extent * [0.5, random.uniform(0.7, 1.4)]
+            return stage(holder, empty, np.concatenate([corner, extent]), random, True, nearest=False)
+        return as_bytes(empty)
+
     def frame(self, attack: bool, random: Generator) -> Scene:
         """A new frame, as a camera would give it."""
         size = int(_HEIGHT * random.choice([4 / 3, 4 / 3, 4 / 3, 16 / 9, 16 / 9, 3 / 4])), _HEIGHT
         width = min(size) * log_uniform(random, 0.16, 0.52)
         if attack:
             photo = self._person((360, 400), random.uniform(65, 110), random, random.random() < 0.8)
-            if random.random() < 0.5:  # whoever holds it
-                behind = cv2.resize(self._person(size, random.uniform(60, 120), random, False)[0], size)
-            else:
-                behind = as_bytes(room(size, self.panoramas, random))
-            scene = recapture(photo, behind, width, random)
+            scene = recapture(photo, self._behind_a_carrier(size, random), width, random)
         else:
             picture, box = self._person(size, width, random, random.random() < 0.15)
             scene = Scene(picture, box, np.zeros(picture.shape[:2], np.float32))

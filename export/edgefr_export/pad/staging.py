@@ -117,7 +117,7 @@ def _raise_hand(scene: np.ndarray, box: np.ndarray, random: Generator) -> None:
 def place_face(size: tuple[int, int], width: float, aspect: float, random: Generator) -> np.ndarray:
     """A box of this width, somewhere about the middle of a frame."""
     extent = np.array([width, width * aspect])
-    return np.concatenate([(size - extent) * random.normal([0.5, 0.55], 0.17).clip(0.08, 0.95), extent])
+    return np.concatenate([(size - extent) * random.normal([0.5, 0.58], 0.2).clip(0.08, 0.95), extent])
 
 
 def _against_the_light(scene: np.ndarray, behind: np.ndarray, random: Generator) -> np.ndarray:
@@ -170,7 +170,7 @@ def stage(
         shadow = np.roll(cv2.blur(opacity[::4, ::4], (7, 7)), random.integers(-6, 7, 2), (0, 1))
         room = room * cv2.resize(1 - random.uniform(0.1, 0.5) * shadow, room.shape[1::-1])[..., None]
     scene = cv2.blendLinear(lit, room, opacity, 1 - opacity)
-    if nearest and random.random() < 0.1:
+    for _ in range(random.integers(1, 3)) if nearest and random.random() < 0.12 else ():
         _raise_hand(scene, box, random)
     if nearest and not well_lit and random.random() < 0.35:
         scene = _against_the_light(scene, 1 - opacity, random)

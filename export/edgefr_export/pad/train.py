@@ -52,7 +52,7 @@ def train_pad(
                 raise InputError(f"the {name} data needs faces of both classes, and has {counts}")
             if loop.rank() == 0:
                 print(f"{name}: {counts}", file=sys.stderr)
-        reuse = data.reuse or network.frozen is not None
+        reuse = data.reuse or network.has_fixed_tokens
         usual = 2 * max(map(len, pools[0].by_class)) or _SIMULATED_SAMPLES
         samples = data.samples or (min(usual, MOST_BY_DEFAULT) if reuse else usual)
         files = [(item.path.name, item.attack) for item in (*data.train, *data.held_out, *faces[0])]
