@@ -5,6 +5,8 @@ Lengths are in widths of the shown face, here called units. Nothing is measured 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -17,10 +19,11 @@ from edgefr_export.pad.staging import Shot, draw_limb, place_face
 _EDGELESS = "screen that fills the view"
 # How often each is drawn, its width in units, and its height over its width.
 _MEDIA = {
-    "phone": (0.36, (1.4, 3.8), (1.8, 2.2)),
+    "phone": (0.34, (1.4, 3.8), (1.8, 2.2)),
     "phone on its side": (0.1, (3.6, 7), (0.45, 0.56)),
     "monitor": (0.16, (3, 6.5), (0.6, 1.4)),
-    "print": (0.28, (1.15, 3), (1.1, 1.5)),
+    "print": (0.16, (1.5, 3), (1.1, 1.5)),
+    "small print": (0.14, (1.15, 1.8), (1.2, 1.5)),
     _EDGELESS: (0.1, (7, 8), (0.9, 1.1)),
 }
 
@@ -130,13 +133,13 @@ def _medium(shot: Shot, kind: str, unit: float, random: Generator) -> tuple[np.n
     scale = unit / shot[1][2]
     source = cv2.GaussianBlur(shot[0], (0, 0), 0.3 / scale) if scale < 0.6 else shot[0]
     move = np.column_stack([scale * np.eye(2), face[:2] - scale * shot[1][:2]])
-    blank = (245,) * 3 if kind == "print" or random.random() < 0.25 else (8,) * 3
+    blank = (245,) * 3 if kind.endswith("print") or random.random() < 0.25 else (8,) * 3
     # A picture that fills the screen leaves no edge near the face, which is the attack that is hardest to see.
     filled = kind == _EDGELESS or random.random() < 0.5
     border = cv2.BORDER_REPLICATE if filled else cv2.BORDER_CONSTANT
     photo = cv2.warpAffine(source, move, tuple(size.tolist()), borderMode=border, borderValue=blank)
     short = float(size.min())
-    if kind == "print":
+    if kind.endswith("print"):
         margin = int(random.uniform(0.02, 0.1) * short) * (random.random() < 0.4)
         framed = cv2.copyMakeBorder(photo, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=blank)
         return _bent(_printed(framed, random), face + np.array([margin, margin, 0, 0]), random)
@@ -190,10 +193,19 @@ def _add_hand(scene: np.ndarray, corners: np.ndarray, skin: np.ndarray, behind: 
             limb(tip, tip + np.array([outwards, slope]) * thickness * random.uniform(0.4, 1.6), thickness)
 
 
+def _toned_like(scene: np.ndarray, sheet: np.ndarray, place: Sequence[int], random: Generator) -> np.ndarray:
+    """A pale photo before a pale shirt or wall shows its edge only where it cuts the shoulders off."""
+    left, top, width, height = place
+    hidden = scene[max(top, 0) : top + height, max(left, 0) : left + width].mean((0, 1))
+    backdrop = np.median(sheet[: len(sheet) // 2, [2, -3]], (0, 1)) * random.uniform(0.88, 1.12)
+    return ((scene - hidden) * random.uniform(0.3, 1) + backdrop).clip(0).astype(np.float32)
+
+
 def recapture(shot: Shot, behind: np.ndarray, unit: float, random: Generator) -> Scene:
     """`shot` as an attack with a face `unit` pixels wide, in a frame that would otherwise show `behind`."""
     kind = str(random.choice(list(_MEDIA), p=[share for share, _, _ in _MEDIA.values()]))
-    screen, size = kind != "print", (behind.shape[1], behind.shape[0])
+    screen = not kind.endswith("print")
+    size = behind.shape[1], behind.shape[0]
     medium, opacity, face = _medium(shot, kind, unit, random)
     if random.random() < (0.55 if screen else 0.25):  # glare
         glare = smooth_field(medium.shape, random, int(random.integers(2, 6))) - random.uniform(0, 1)
@@ -211,6 +223,8 @@ def recapture(shot: Shot, behind: np.ndarray, unit: float, random: Generator) ->
 
     exposure = random.uniform(0.35, 1.15) if screen else random.uniform(0.8, 1.3)
     scene: np.ndarray = behind.astype(np.float32) * exposure
+    if not screen and random.random() < 0.4:
+        scene = _toned_like(scene, medium, cv2.boundingRect(placed.astype(np.float32)), random)
     held = kind not in ("monitor", _EDGELESS) and random.random() < 0.7
     skin = np.array([0.62, 0.74, 1]) * np.exp(random.normal(0, 0.05, 3)) * random.uniform(50, 220) * exposure
     if held:

@@ -101,7 +101,7 @@ def with_frame_around(room: np.ndarray, box: np.ndarray, panoramas: Sequence[Pat
     left, right, top = (log_uniform(random, 0.55, 2.6) * box[2] for _ in range(3))
     bottom = box[2] * (random.uniform(0.2, 1.5) if random.random() < 0.3 else 8)
     corners = np.array([[-left, -top - 0.2 * box[3]], [right, -top - 0.2 * box[3]], [right, bottom], [-left, bottom]])
-    corners = corners @ cv2.getRotationMatrix2D((0, 0), random.normal(0, 7), 1)[:, :2]
+    corners = corners @ cv2.getRotationMatrix2D((0, 0), 6 * random.standard_t(3), 1)[:, :2]
     outline = (centre + corners * random.normal(1, 0.07, (4, 2))).astype(np.int32)
     inside = cv2.fillConvexPoly(np.zeros(size[::-1], np.uint8), outline, (1,))
     framed = cv2.copyTo(_surface(size, panoramas, random).astype(np.float32), inside, room.copy())

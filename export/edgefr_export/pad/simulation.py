@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgefr_export.augment import as_bytes, log_uniform
+from edgefr_export.augment import as_bytes, log_uniform, random_colour
 from edgefr_export.pad.faces import Sample
 from edgefr_export.pad.lens import Scene, through_webcam, through_wide_lens
 from edgefr_export.pad.recapture import recapture
@@ -59,10 +59,13 @@ class Simulation:
             return reframe(sample.load(), random, (2, 5))
         box = place_face(size, width, person.box[3] / person.box[2] * random.uniform(0.9, 1.05), random)
         behind = room(size, self.panoramas, random)
-        if well_lit and random.random() < 0.3:  # a photographer's lens
+        if well_lit and random.random() < 0.35:  # a photographer's lens, or a studio's backdrop
             behind = cv2.GaussianBlur(behind, (0, 0), random.uniform(2, 5))
+            if random.random() < 0.5:
+                behind = 0.1 * behind + random_colour(random, 150, 235, 0.06).astype(np.float32)
         elif random.random() < _FRAMED_SHARE:
-            behind = with_frame_around(behind, box, self.panoramas, random)
+            for _ in range(random.choice([1, 1, 2, 3])):
+                behind = with_frame_around(behind, box, self.panoramas, random)
         for _ in range(random.integers(1, 4)) if random.random() < 0.15 else ():  # a queue, often seen from above
             if other := _cut_out(samples[int(random.integers(len(samples)))]):
                 corner = box[:2] + box[2:] * random.uniform([-1.8, -1.6], [2, 0.3])
