@@ -33,7 +33,10 @@ from edgefr.models.store import models_folder, read_model
 PAD_GROUPS = {"minifasnet": ["minifasnet-v2", "minifasnet-v1se"]}
 _GROUP_THRESHOLD = 0.5  # for such a group used alone: its publisher's
 # A built-in model that has been retrained, by its name and earlier hash, and the name that those weights have now.
-_RENAMED = {("lmfd-edge", "04ca4c57ab6aec2aa0466d759577b38de46831dfcd1ea2d4701f9f9c21e39449"): "lmfd-edge-0.2"}
+_RENAMED = {
+    ("lmfd-edge", "04ca4c57ab6aec2aa0466d759577b38de46831dfcd1ea2d4701f9f9c21e39449"): "lmfd-edge-0.2",
+    ("lmfd-dinov2", "8b1ea981c85f0e9353b8e10f105dbed70ee316726e5639ba2f13c7eb094fc4e2"): "lmfd-dinov2-0.3",
+}
 _SLOW_WEIGHT = 0.6  # of the slow PAD models together: over the threshold, so that they can flag alone
 
 # (FMR, threshold) by falling FMR: each threshold keeps to its FMR at the top of the 95% interval.

@@ -1,5 +1,7 @@
 """A slow PAD model runs only on the frames that decide, and no accept is given without it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,8 @@ import toys
 from edgefr.models.pack import load_pack
 from faults import FaultyBackend, crash
 from toys import frame, frames
+
+_NUAA_PAIR = ("bonafide", "0004_01_06_03_0.jpg"), ("attack", "0001_00_00_01_0.jpg")
 
 
 @pytest.fixture
@@ -71,6 +75,14 @@ def test_minifasnet_alone_keeps_its_own_threshold():
     standard, alone = load_pack(), load_pack(pad="minifasnet")
     assert [model.manifest.name for model in standard.slow_pad] == ["lmfd-dinov2"]
     assert (alone.attack_threshold, alone.slow_pad, alone.pad) == (0.5, (), standard.quick_pad)
+
+
+def test_a_pack_of_release_0_3_keeps_its_slow_pad_and_decides(models, backbone, data):
+    verifier = edgefr.Verifier("cpu", pack=Path(__file__).parents[1] / "fixtures" / "pack-1-standard", models=models)
+    assert [model.manifest.name for model in verifier.pack.slow_pad] == ["lmfd-dinov2-0.3"]
+    assert verifier.pack.attack_threshold == 0.52
+    live, printed = (verifier.pad(data / "nuaa" / kind / name).attack_score for kind, name in _NUAA_PAIR)
+    assert live < 0.52 < printed
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 
 import edgefr
 import toys
+from edgefr.graph.prepare import prepare
 from edgefr.models.manifest import Backbone, load_model
 from edgefr.models.store import read_model
 from engines import assert_engines_build
@@ -24,7 +25,7 @@ from safetensors.torch import save_file  # noqa: E402
 from edgefr_export.augment import normalised  # noqa: E402
 from edgefr_export.cli import main  # noqa: E402
 from edgefr_export.commands.pad import ABLATIONS  # noqa: E402
-from edgefr_export.exporting import load_network  # noqa: E402
+from edgefr_export.exporting import export_model, load_network  # noqa: E402
 from edgefr_export.networks.dinov2 import Dinov2  # noqa: E402
 from edgefr_export.networks.lmfd import PRESETS, Lmfd  # noqa: E402
 from edgefr_export.pad.task import lmfd_loss  # noqa: E402
@@ -45,7 +46,7 @@ def backbones(tmp_path_factory):
 @pytest.fixture(scope="module")
 def config(backbones):
     weights = Backbone("tiny.bin", hashlib.sha256((backbones / "tiny.bin").read_bytes()).hexdigest(), "tests", "MIT")
-    return replace(PRESETS["lmfd-dinov2"], weights=weights, blocks=(1, 2))
+    return replace(PRESETS["lmfd-dinov2"], weights=weights, blocks=(1, 2), adapted_blocks=2)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +81,7 @@ def test_the_transformer_equals_timms_with_the_same_weights(config, backbones):
 @pytest.mark.parametrize("row", ABLATIONS)
 def test_all_but_the_backbone_is_trained_and_known_tokens_change_nothing(config, backbones, row):
     mfd, ham, loss = ABLATIONS[row]
-    network, pictures = Lmfd(replace(config, mfd=mfd, ham=ham), folders=[backbones]), torch.randn(2, 3, 112, 112)
+    network, pictures = Lmfd(replace(config, mfd=mfd, ham=ham), folders=[backbones]), torch.randn(2, 3, 126, 126)
     torch.nn.init.normal_(network.score.weight)
     outputs = network(pictures)
     lmfd_loss(outputs, torch.tensor([0.0, 1.0]), 0, loss).backward()
@@ -90,8 +91,28 @@ def test_all_but_the_backbone_is_trained_and_known_tokens_change_nothing(config,
     assert torch.equal(network(pictures, network.tokens(pictures))["logit"], outputs["logit"])
 
 
+def test_adapters_start_as_no_change_and_site_tuning_leaves_them(config, backbones):
+    network, pictures = Lmfd(replace(config, adapted_blocks=1), folders=[backbones]), torch.randn(2, 3, 126, 126)
+    published = network.backbone(network.order(pictures), (1, 2))
+    assert all(map(torch.equal, network.tokens(pictures), published))
+    torch.nn.init.normal_(network.adapters[0]["fc2"].up)
+    assert list(map(torch.equal, network.tokens(pictures), published)) == [True, False]
+    assert not network.has_fixed_tokens
+    network.hold_to_start()
+    assert network.has_fixed_tokens
+
+
+def test_trained_adapters_add_no_operation_at_the_gate(trained, config, backbones, tmp_path):
+    assert all(adapter["query"].up.any() for adapter in load_network(load_model(trained, models=backbones)).adapters)
+    export_model(Lmfd(replace(config, adapted_blocks=0), folders=[backbones]), tmp_path, "tests")
+    models = (load_model(folder) for folder in (trained, tmp_path))
+    graphs = (prepare(read_model(model), model.manifest, folders=[backbones]) for model in models)
+    adapted, plain = (sorted(node.op for node in graph.nodes) for graph in graphs)
+    assert adapted == plain
+
+
 def test_the_frozen_stream_sees_one_picture_in_either_channel_order(config, backbones):
-    network, crop = Lmfd(config, folders=[backbones]), torch.tensor(toys.frame()[None, :112, :112])
+    network, crop = Lmfd(config, folders=[backbones]), torch.tensor(toys.frame()[None, :126, :126])
     usual, swapped = (normalised(each, config.input) for each in (crop, crop.flip(-1)))
     assert torch.allclose(network.order(usual), usual, atol=1e-5)
     assert torch.allclose(network.tokens(swapped)[-1], network.tokens(usual)[-1], atol=1e-4)
@@ -110,7 +131,7 @@ def test_it_decides_and_explains_as_torch_does(trained, backbones, toy_pack, tmp
     verifier = edgefr.Verifier("cpu", pack=toy_pack, pad=trained, models=backbones, backend=backend)
     assert verifier.verify(toys.frame(9), toys.frames(person=9)).accepted
     explanation = verifier.verify(toys.frame(9), toys.frames(person=9, attack=True)).explanation
-    assert (explanation.kind, explanation.components.shape) == ("attack", (4, 112, 112, 3))
+    assert (explanation.kind, explanation.components.shape) == ("attack", (4, 126, 126, 3))
     network = load_network(load_model(trained, models=backbones)).eval()
     outputs = network(normalised(torch.tensor(explanation.pad_crop[None]), network.config.input))
     assert np.allclose(explanation.pixel_map, 1 - outputs["pixel_map"][0, 0].detach(), atol=1e-3)
