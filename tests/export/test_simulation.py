@@ -110,7 +110,8 @@ def test_a_doorway_stands_behind_the_face(seed):
     assert not changed[:40].any()
 
 
-def test_the_carrier_is_where_the_shown_picture_is_and_may_fill_the_view():
+def test_the_carrier_is_where_the_shown_picture_is_and_may_fill_the_view(monkeypatch):
+    monkeypatch.setattr("edgefr_export.pad.recapture._toned_like", lambda scene, *_: scene)  # the room must stay red
     green, red = np.full((400, 360, 3), (0, 200, 0), np.uint8), np.full((288, 384, 3), (0, 0, 200), np.uint8)
     shares = []
     for seed in range(40):
@@ -120,6 +121,13 @@ def test_the_carrier_is_where_the_shown_picture_is_and_may_fill_the_view():
         assert carrier[(room_behind > 60) & (shown + blue < 5)].sum() < 0.01 * carrier.size
         shares.append(carrier.mean())
     assert min(shares) < 0.2 and max(shares) > 0.99
+
+
+def test_some_prints_are_held_before_their_own_colour():
+    green, red = np.full((400, 360, 3), (0, 200, 0), np.uint8), np.full((288, 384, 3), (0, 0, 200), np.uint8)
+    scenes = (recapture((green, np.array([140.0, 140, 80, 100])), red, 50, np.random.default_rng(n)) for n in range(60))
+    rooms = [np.median(scene.picture[scene.carrier == 0], 0).argmax() for scene in scenes if scene.carrier.mean() < 0.5]
+    assert 2 <= rooms.count(1) < rooms.count(2)
 
 
 def test_the_maps_labels_follow_the_crop_through_augmentation():
