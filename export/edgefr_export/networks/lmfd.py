@@ -15,7 +15,10 @@ from torch.nn import functional
 from edgefr.core.errors import ModelError
 from edgefr.models.manifest import MAP_SIDE, Backbone, Crop, Input, Insight, Output
 from edgefr_export.networks.backbones import IMAGENET_MEAN, IMAGENET_STD, backbone
-from edgefr_export.networks.dinov2 import DINOV2_SMALL, PATCH, Dinov2
+from edgefr_export.networks.dinov2 import DINOV2_SMALL, PATCH, Adapter, Dinov2
+
+_RIDGE = 0.03  # the strength of the score's penalty
+_RIDGE_WITH_ADAPTERS = 0.3  # stronger, since the features can then move to meet the score
 
 
 class LmfdConfig(Struct, frozen=True, tag="lmfd"):
@@ -36,11 +39,13 @@ class LmfdConfig(Struct, frozen=True, tag="lmfd"):
 
 
 class FrozenLmfdConfig(LmfdConfig, frozen=True, tag="frozen lmfd"):
-    """The RGB stream is a DINOv2 that is never trained, and the frequency stream a small network of its own."""
+    """The RGB stream is a DINOv2 whose own weights never change, and the frequency stream a small network."""
 
     weights: Backbone = DINOV2_SMALL
     blocks: tuple[int, ...] = (9, 10, 11, 12)  # whose tokens are read, counted from 1
     frequency_widths: tuple[int, int, int, int, int] = (8, 16, 24, 32, 8)
+    adapted_blocks: int = 0  # how many of the last blocks have an adapter
+    rank: int = 8  # of the adapters
 
 
 PRESETS = {
@@ -50,7 +55,9 @@ PRESETS = {
     "lmfd-edge": LmfdConfig(
         "mobilenetv3_small_100.lamb_in1k", Crop("context", 128, 2.7), map_width=16, map_kernels=(3, 1), score_width=64
     ),
-    "lmfd-dinov2": FrozenLmfdConfig("dinov2", Crop("context", 112, 2.7), map_width=16, map_kernels=(1, 1)),
+    "lmfd-dinov2": FrozenLmfdConfig(
+        "dinov2", Crop("context", 126, 3.6), map_width=32, map_kernels=(1, 3), adapted_blocks=12
+    ),
 }
 
 
@@ -162,7 +169,6 @@ class RidgeScore(nn.Module):
 
     anchor: Tensor
     _UNIT = 0.2  # of the stored weights, so that they and the convolutions suit one learning rate
-    STRENGTH = 0.03
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -173,8 +179,8 @@ class RidgeScore(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return functional.linear(self.norm(features), self._UNIT * self.weight, self.bias)
 
-    def penalty(self) -> Tensor:
-        return self.STRENGTH / 2 * (self._UNIT * (self.weight - self.anchor)).square().sum()
+    def penalty(self, strength: float) -> Tensor:
+        return strength / 2 * (self._UNIT * (self.weight - self.anchor)).square().sum()
 
 
 class Lmfd(nn.Module):
@@ -195,6 +201,8 @@ class Lmfd(nn.Module):
         if self.frozen:
             self.order = ChannelOrder()
             self.backbone = Dinov2.load(self.frozen.weights, folders, config.crop.size)
+            adapters = (Adapter(self.backbone.width, self.frozen.rank) for _ in range(self.frozen.adapted_blocks))
+            self.adapters = nn.ModuleList(adapters)
             widths = [self.backbone.width + config.mfd * width for width in self.frozen.frequency_widths]
             self.feature_width = widths[4] + (2 * len(self.frozen.blocks) - 1) * self.backbone.width
         else:
@@ -226,13 +234,18 @@ class Lmfd(nn.Module):
         """For tuning on little data: a frozen network's score is drawn back to what it is now, and its streams stay."""
         if self.frozen:
             self.score.anchor.copy_(self.score.weight.detach())
-            for module in (self.decomposition, self.frequency) if self.config.mfd else ():
+            for module in (self.adapters, *((self.decomposition, self.frequency) if self.config.mfd else ())):
                 module.requires_grad_(False)
 
+    @property
+    def has_fixed_tokens(self) -> bool:
+        """Whether training leaves `tokens` as they are, so that it can compute them once for each crop."""
+        return self.frozen is not None and not any(value.requires_grad for value in self.adapters.parameters())
+
     def tokens(self, x: Tensor) -> list[Tensor]:
-        """All that the frozen stream gives, which training computes once for each crop."""
+        """All that the frozen stream gives."""
         assert self.frozen is not None
-        return self.backbone(self.order(x), self.frozen.blocks)
+        return self.backbone(self.order(x), self.frozen.blocks, list(self.adapters))
 
     def forward(self, x: Tensor, tokens: Sequence[Tensor] = ()) -> dict[str, Tensor]:
         """`logit` (n, 1) and `pixel_map` (n, 1, 14, 14) are high for bona fide. `tokens` are those of `x`, if known."""
@@ -244,7 +257,7 @@ class Lmfd(nn.Module):
         features = torch.cat([stream.pooled for stream in streams], 1)
         logit = self.score(features) if self.frozen else self._logit(features)
         if self.frozen and self.training:
-            outputs["penalty"] = self.score.penalty()
+            outputs["penalty"] = self.score.penalty(_RIDGE if self.has_fixed_tokens else _RIDGE_WITH_ADAPTERS)
         return {"logit": logit, "pixel_map": self._pixel_map(streams), "features": features, **outputs}
 
     def _stage_taps(self, stages: list[Tensor]) -> Taps:

@@ -52,7 +52,7 @@ def train_pad(
                 raise InputError(f"the {name} data needs faces of both classes, and has {counts}")
             if loop.rank() == 0:
                 print(f"{name}: {counts}", file=sys.stderr)
-        reuse = data.reuse or network.frozen is not None
+        reuse = data.reuse or network.has_fixed_tokens
         usual = 2 * max(map(len, pools[0].by_class)) or _SIMULATED_SAMPLES
         samples = data.samples or (min(usual, MOST_BY_DEFAULT) if reuse else usual)
         files = [(item.path.name, item.attack) for item in (*data.train, *data.held_out, *faces[0])]
@@ -71,7 +71,7 @@ def train_pad(
         options = (loss, data.simulate, teacher, data.listed_share, data.bona_fide_weight)
         task = (ReusingTask if reuse else PadTask)(spec, train, held_out, identity, samples, recipe.seed, *options)
         if isinstance(task, ReusingTask):
-            task.prepare(network.to(device).eval())
+            task.prepare(network.to(device).eval(), recipe.workers)
         if data.teacher:
             lineage += Lineage.of(*(model.manifest for model in pipeline.pack.pad))
         lineage += Lineage(trained_on=fingerprint_data(data.train, (item.path for item in faces[0])))
