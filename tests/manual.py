@@ -91,7 +91,8 @@ def write_files(folder, toy_pack):
     (home / "pairs.txt").write_text("2 1\np0 1 2\np0 1 p1 1\np2 1 2\np2 1 p3 1\n")
     rows = ["image_path,label,subject"]
     for label, count in (("bonafide", 189), ("attack", 8)):
-        first = save(f"clips/{label}/0.jpg", toys.frame(attack=label == "attack"))
+        # A little redder than the webcam's frames, which a threshold that is set on it then passes.
+        first = save(f"clips/{label}/0.jpg", cv2.add(toys.frame(attack=label == "attack"), (0, 0, 4, 0)))
         for number in range(1, count):
             os.link(first, first.with_name(f"{number}.jpg"))
         rows += [f"{label}/{number}.jpg,{label},v{number % 8}" for number in range(count)]
@@ -145,7 +146,8 @@ class Reader(contextlib.ExitStack):
         patch = self._patch = self.enter_context(pytest.MonkeyPatch.context())
         patch.chdir(shutil.copytree(files / "home", folder / "home", copy_function=os.link))
         patch.setattr(manifest, "BUILTIN", files / "builtin")
-        patch.setattr("edgefr.tools.demo.HOLDER", toys.frame(1))
+        for name, person in (("HOLDER", 1), ("STRANGER", 2)):
+            patch.setattr(f"edgefr.tools.demo.{name}", toys.frame(person))
         patch.setattr("edgefr.tools.demo.travellers", toy_travellers)
         capture = cv2.VideoCapture
         patch.setattr(cv2, "VideoCapture", lambda source, *more: Webcam() if source == 0 else capture(source, *more))

@@ -105,3 +105,9 @@ def test_lmfd_edge_on_subjects_that_it_has_not_seen(models, data, clips, backend
     assert verifier.verify(holder, clips["0004_live"]).accepted
     decision = verifier.verify(holder, clips["0004_print"])
     assert decision.reasons == ("suspected_attack",) and np.mean(decision.explanation.pixel_map) > 0.5
+
+
+def test_the_map_lies_on_a_real_print_and_not_on_the_room(standard, data):
+    decision = standard.verify(data / "clips" / "0004_reference.jpg", data / "video" / "nuaa_0004_print_still.mp4")
+    suspicion = np.array(decision.explanation.pixel_map)
+    assert suspicion[5:9, 5:9].mean() > 0.5 > 2 * suspicion[:, [0, -1]].mean()

@@ -21,6 +21,7 @@ class Guide:
         self.face: Face | None = None  # in the latest new frame
         self.anchor: tuple[float, float] | None = None  # where the traveller's face last was
         self.problems: Counter[str] = Counter()  # how many frames had each
+        self.wants_head_turn = False
         self._limits = limits
         self._face_prompt = Prompt.LOOK_AT_CAMERA
         self._face_seen = 0.0  # when a face was last in view, by the transaction's clock
@@ -34,13 +35,16 @@ class Guide:
         self.face = analysis.face
         if self.face is not None and self.face_in_zone:
             self.anchor = self.face.centre
+        else:
+            self.wants_head_turn = False
         self.problems.update(analysis.quality.problems if analysis.quality else ["no_face"])
         if crowded:
             self.problems["second_face"] += 1
         self._face_prompt = Prompt.ONE_PERSON if crowded else prompt_for(analysis.quality)
 
     def ask_for_head_turn(self) -> None:
-        """Unless something else has to be put right first."""
+        """Until the face leaves the zone, and unless something else has to be put right first."""
+        self.wants_head_turn = True
         if self.prompt is Prompt.KEEP_LOOKING:
             self.prompt = Prompt.TURN_HEAD
 

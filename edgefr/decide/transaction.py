@@ -152,7 +152,7 @@ class Transaction:
         try:
             if self._monitor.is_new(frame, moment.seconds):
                 timings = self._take(frame, moment)
-            elif self._monitor.is_frozen(self._guide.face_in_zone):
+            elif self._is_frozen():
                 self._fail_as_frozen()
                 return timings
             else:
@@ -164,18 +164,22 @@ class Transaction:
             return timings
         if verdict is not None:
             self._decide(verdict)
-        elif needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
+        elif self._guide.wants_head_turn or needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
             self._guide.ask_for_head_turn()
-        elif self._is_scene_hidden():
+        elif self._latest_frame_hid_scene():
             self._guide.ask_for_room(frame)
         return timings
 
-    def _is_scene_hidden(self) -> bool:
+    def _is_frozen(self) -> bool:
+        """Under heavy compression, someone who stands very still looks frozen. A prompt gives them time."""
+        return self._monitor.is_frozen(self._guide.face_in_zone and not self._guide.wants_head_turn)
+
+    def _latest_frame_hid_scene(self) -> bool:
         return any(record.sighting is Sighting.SCENE_HIDDEN for record in self._frames.records[-1:])
 
     def _take(self, frame: Frame, moment: Moment) -> Timings:
         """Runs the networks on a new frame, and lists it."""
-        hidden = self._is_scene_hidden()
+        hidden = self._latest_frame_hid_scene()
         scene_from = 0 if self._recorder.keeps_evidence or hidden else self._criteria.attack_threshold
         job = partial(_picture_of, frame.ready(), self._guide.anchor, self.lane.settings, scene_from)
         picture = self._run_networks(job)
@@ -224,6 +228,8 @@ class Transaction:
     def _reasons_to_retry(self) -> tuple[str, ...]:
         problems = tuple(name for name, _ in self._guide.problems.most_common())
         run = Run.oldest(self._frames.records)
+        if self._guide.wants_head_turn:
+            return ("no_movement", *problems)
         if run.ends_alone:
             fresh = is_fresh(run.usable[-1].moment, self._clock.now(), self._criteria.settings)
             return ("too_few_frames" if fresh else "stale_frames", *problems)

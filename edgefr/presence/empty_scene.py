@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.25  # of the features that are looked for. A crowd hides the ot
 # One side of the traveller.
 _LEAST_NEAR = 5  # cells that are found
 _LEAST_NEAR_SHARE = 0.3  # of its features
-_OPEN_SHARE = 0.35  # of its cells within reach, that are as they were
+_OPEN_SHARE = 0.2  # of its cells next to the head, that are as they were
 # A scene with too few features to prove anything.
 _LEAST_PLAIN = 50  # cells that the traveller leaves in view
 _LEAST_PLAIN_SHARE = 0.6  # of those, that are as they were
@@ -34,7 +34,7 @@ class Finding(NamedTuple):
     sighting: Sighting
     # If the scene was found:
     shift: Shift | None = None  # by a knock
-    covered: np.ndarray | None = None  # if it shows on only one side of the traveller, the cells that hide the others
+    covered: np.ndarray | None = None  # unless it shows beside the head on two sides, the cells that hide it
     has_traveller: bool = False  # whether the traveller seems to be a part of it
 
 
@@ -105,8 +105,8 @@ class EmptyScene:
         return False
 
     def _is_open(self, unchanged: np.ndarray, regions: Regions) -> bool:
-        """Whether the scene shows on two sides of the traveller."""
-        shares = (share_of(side.lines(unchanged), side.lines(self._known) & side.near) for side in regions.sides)
+        """Whether the scene shows right beside the head on two sides. A picture's backdrop would hide it."""
+        shares = (share_of(side.lines(unchanged), side.lines(self._known) & side.close) for side in regions.sides)
         return sum(share >= _OPEN_SHARE for share in shares) >= 2
 
     def _is_newcomer(self, same: np.ndarray, unchanged: np.ndarray, regions: Regions) -> bool:

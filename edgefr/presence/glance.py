@@ -25,7 +25,8 @@ _HEAD_SIDE = 0.7
 _HEAD_TOP = -0.85
 _SHOULDER_SIDE = 1.6
 _SHOULDER_TOP = 0.65
-_REACH = 1.3  # PAD sees further. So the edge of a carrier that leaves the room in sight here is in its view
+_CLOSE = 0.25  # past the head. A room that shows here leaves a carrier no place for an edge that PAD cannot see
+_REACH = 1.3
 
 
 class Likeness(NamedTuple):
@@ -138,6 +139,7 @@ class Side(NamedTuple):
     columns: slice
     upwards: bool
     near: np.ndarray  # of each line's cells, those within reach
+    close: np.ndarray  # and those next to the head
 
     def lines(self, cells: np.ndarray) -> np.ndarray:
         """This side's part of `cells`, as lines that lead away from the traveller."""
@@ -157,6 +159,7 @@ class Regions:
     def __init__(self, glance: Glance, face: Face) -> None:
         self.across, self.down = glance.offsets_from(face)
         self._aside = np.abs(self.across)
+        self._frame_size = min(np.divide(glance.grey.shape[::-1], face.box[2:])) / glance.scale  # in faces
         head = (self._aside < _HEAD_SIDE) & (self.down > _HEAD_TOP)
         self.figure = head | (self._aside < _SHOULDER_SIDE) & (self.down > _SHOULDER_TOP)
 
@@ -180,6 +183,11 @@ class Regions:
         """What is within reach, and is not the traveller."""
         return (self._aside < _REACH) & (np.abs(self.down) < _REACH) & ~self.figure
 
+    @property
+    def seen_by_pad(self) -> np.ndarray:
+        """PAD's crop has the shape of the face's box and has to fit the frame, so around a large face it is narrow."""
+        return (self._aside < self._frame_size / 2) & (np.abs(self.down) < self._frame_size / 2)
+
     @cached_property
     def sides(self) -> list[Side]:
         """Those that are in the frame."""
@@ -187,10 +195,17 @@ class Regions:
         first, left, right, last = self.across.searchsorted([-_REACH, -_HEAD_SIDE, _HEAD_SIDE, _REACH])
         top, hair, shoulders = down.searchsorted([-_REACH, _HEAD_TOP, _SHOULDER_TOP])
         beside = slice(top, shoulders)
-        # A line may leave the reach only if the last cell within it is unchanged.
-        sides = [Side(beside, slice(right, None), False, np.arange(right, len(self.across)) < last - 1)]
+        step_across, step_down = self.across[1] - self.across[0], down[1] - down[0]
+
+        def side(rows: slice, columns: slice, upwards: bool, length: int, within_reach: int) -> Side:
+            steps = np.arange(length)
+            close = max(1, round(_CLOSE / (step_down if upwards else step_across)))
+            # A line may leave the reach only if the last cell within it is unchanged.
+            return Side(rows, columns, upwards, steps < within_reach - 1, steps < close)
+
+        sides = [side(beside, slice(right, None), False, len(self.across) - right, last - right)]
         if left:
-            sides.append(Side(beside, slice(left - 1, None, -1), False, np.arange(left) < left - first - 1))
+            sides.append(side(beside, slice(left - 1, None, -1), False, left, left - first))
         if hair:
-            sides.append(Side(slice(hair - 1, None, -1), slice(first, last), True, np.arange(hair) < hair - top - 1))
+            sides.append(side(slice(hair - 1, None, -1), slice(first, last), True, hair, hair - top))
         return sides

@@ -17,6 +17,7 @@ _STILL_RATIO = 10  # a still cell differs this many times more from where the fa
 _CARRIED_RATIO = 2  # and the other way round, for a cell that went with the face
 _FAINT = 0.012  # detail under this share of a cell's grey level may be dust or a reflection on the camera's glass
 _LEAST_STILL = 14  # cells
+_LEAST_SEEN_BY_PAD = 4  # of those, so that any carrier has an edge in its view
 _LEAST_CARRIED = 4  # cells of the face
 _LEAST_STAYED = 0.4  # of the still cells, in a third frame. Someone may have hidden the others
 _LEAST_ENCLOSURE = 1.8 / _STILL_RATIO  # nearly twice the most by which a still cell changes
@@ -80,6 +81,8 @@ def _sight_movement(earlier: Seen, later: Seen, other: Seen) -> Sighting:
     count = int(np.count_nonzero(still))
     # Hair and hats go with the face too, but a photo's backdrop outnumbers them.
     if count < max(_LEAST_STILL, int(np.count_nonzero(carried & surroundings))):
+        return Sighting.NOTHING_YET
+    if np.count_nonzero(still & regions.seen_by_pad) < _LEAST_SEEN_BY_PAD:
         return Sighting.NOTHING_YET
     stayed = still & _fits(_misfit(glance, other.glance, NO_SHIFT), glance, with_face / _STILL_RATIO)
     if np.count_nonzero(stayed) < _LEAST_STAYED * count:

@@ -69,7 +69,7 @@ class Witness:
             return self._movement.sight(seen)
         finding = self.scene.find(seen.glance, seen.face, self._shift)
         self._shift = finding.shift
-        # A print that hides all sides but one shows only one edge, which PAD may miss.
+        # It may be a print with a wide backdrop, whose edges PAD can miss.
         if finding.covered is not None and not self._movement.is_crowd(seen, finding.covered):
             return Sighting.NOTHING_YET
         return self._movement.sight(seen) if finding.has_traveller else finding.sighting

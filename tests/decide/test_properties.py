@@ -148,7 +148,7 @@ def test_an_accept_needs_the_holder_within_the_last_second(toy, clock, count, af
 
 def test_timestamps_that_stand_still_do_not_keep_a_frame_fresh(toy, clock):
     transaction = toy.transaction(frame())
-    for item in LOOKS["holder"][:4]:
+    for item in SCENE + LOOKS["holder"][:4]:
         transaction.push(item, 0)
     clock.return_value += 2
     transaction.push(LOOKS["nobody"][0], 0)

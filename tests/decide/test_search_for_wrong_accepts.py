@@ -126,8 +126,12 @@ def toy_world(toy_pack, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def real_world(standard, data, tmp_path_factory):
-    """Its prints are those of the holder that the quick model likes best. The live frames match better still."""
+def real_world(models, backbone, data, tmp_path_factory):
+    """Its prints are those of the holder that the quick model likes best. The live frames match better still.
+
+    Shuffled frames of several rooms show no presence, and that check would hide a fault in the others.
+    """
+    standard = edgefr.Verifier("cpu", models=models, settings=edgefr.Settings(decision={"presence": False}))
     live, stranger = (
         [frame for frame, _ in read_video(data / "clips" / f"{name}_live.avi")] for name in ("0004", "0006")
     )

@@ -35,9 +35,10 @@ def answering(name, logit):
 
 @pytest.mark.parametrize("count", [3, 15])
 def test_it_can_stop_an_accept_however_the_transaction_ends(verifier, backend, count):
-    assert verifier.verify(frame(), frames(count)).accepted
+    clip = frames(5, centres=[]) + frames(count)
+    assert verifier.verify(frame(), clip).accepted
     with backend.failing(answering("slow", -9)):
-        decision = verifier.verify(frame(), frames(count), explain="never")
+        decision = verifier.verify(frame(), clip, explain="never")
     assert decision.reasons == ("suspected_attack",) and decision.attack_score == pytest.approx(0.6, abs=0.02)
 
 

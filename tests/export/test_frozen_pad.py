@@ -204,3 +204,20 @@ def test_tuning_that_hurts_the_held_out_clips_keeps_the_start(tune, trained, tmp
     assert all(f"/{HELD_OUT}" in path[-12:] for path in out["test"])
     assert (out["rejected"]["auc"], out["after"]["auc"], out["tuned"], changed) == (0, 1, False, False)
     assert load_model(tmp_path / "out").manifest == load_model(trained).manifest
+
+
+def test_a_checkpoint_from_before_the_adapters_resumes(
+    config, backbones, toy_pack, pad_list, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setitem(
+        PRESETS, "lmfd-dinov2-0.3", replace(PRESETS["lmfd-dinov2-0.3"], weights=config.weights, blocks=(1, 2))
+    )
+    words = ["train-pad", pad_list, "-o", tmp_path, "--pack", toy_pack, "--models", backbones, "--device", "cpu"]
+    words = [*map(str, words), "--preset", "lmfd-dinov2-0.3", "--batch", "8", "--samples", "8", "--workers", "0"]
+    assert main([*words, "--epochs", "1"]) == 0
+    stored = torch.load(tmp_path / "checkpoint.pt")
+    stored["identity"]["network"] = {
+        name: value for name, value in stored["identity"]["network"].items() if name not in ("adapted_blocks", "rank")
+    }
+    torch.save(stored, tmp_path / "checkpoint.pt")
+    assert main([*words, "--epochs", "2"]) == 0 and "resuming at epoch 2" in capfd.readouterr().err

@@ -269,3 +269,19 @@ def test_real_people_in_a_crowd_are_seen_in_the_scene_and_a_video_is_not(real_ga
         assert ending(real_gate, portal[:8] + portal[first : first + 14], holder) == "scene"
     replay = [cv2.resize(frame, (800, 600)) for frame in video(data / "video" / "nuaa_0004_live.mp4", 0, 20)]
     assert ending(real_gate, portal[:8] + replay, replay[0]) == "refer scene_hidden"
+
+
+@pytest.mark.parametrize("zoom", [1, 1.5])
+def test_a_screen_with_a_wide_backdrop_is_not_left_to_pad(gate, random, zoom):
+    """Its edges lie 0.95 faces from the centre. Around the larger face, that is out of PAD's view."""
+    move = cv2.getRotationMatrix2D((330, 195), 0, zoom)
+    screen = np.s_[:, 330 - round(128 * zoom) : 330 + round(128 * zoom)]
+    frame = EMPTY[0].copy()
+    frame[screen] = cv2.warpAffine(VIDEO[0], move, (640, 480))[screen]
+    assert ending(gate, filmed([EMPTY[0]] * 8 + [frame] * 8, random)) in ("retry no_movement", "refer scene_hidden")
+
+
+def test_someone_who_sits_very_still_before_an_encoder_is_prompted_and_is_no_fault(real_gate, data):
+    frames = video(data / "video" / "desk.mp4", 0, 200)
+    transaction, prompts = play(real_gate, frames, frames[4], fps=25)
+    assert (transaction.decision.reasons[0], prompts[-1]) == ("no_movement", edgefr.Prompt.TURN_HEAD)

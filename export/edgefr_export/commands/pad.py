@@ -40,7 +40,8 @@ def add_commands(commands: Commands) -> None:
         "list", nargs="?", metavar="LIST", help="a CSV list, or a folder with bonafide and attack folders"
     )
     parser.add_argument("--dev", metavar="LIST", help="stops training and sets the threshold; default: a fifth of LIST")
-    parser.add_argument("--preset", choices=("paper", "released", "lmfd-edge", "lmfd-dinov2"), help="default: paper")
+    presets = ("paper", "released", "lmfd-edge", "lmfd-dinov2", "lmfd-dinov2-0.3")
+    parser.add_argument("--preset", choices=presets, help="default: paper")
     parser.add_argument("--ablation", choices=ABLATIONS, default="full", help="each adds a part to the one before")
     parser.add_argument("--backbone", metavar="NAME", help="a timm model, in place of the preset's")
     parser.add_argument("--no-pretrained", action="store_true", help="start from random weights, not ImageNet's")
@@ -74,7 +75,7 @@ def train_pad(args: Arguments) -> int:
 
     if args.start and (args.preset or args.backbone or args.ablation in ("rgb", "mfd")):
         raise InputError("--from fixes the network, so --preset, --backbone and --ablation rgb|mfd cannot go with it")
-    if args.preset == "lmfd-dinov2" and (args.backbone or args.no_pretrained):
+    if (args.preset or "").startswith("lmfd-dinov2") and (args.backbone or args.no_pretrained):
         raise InputError("lmfd-dinov2 has its own frozen backbone, so --backbone and --no-pretrained cannot go with it")
     if args.rooms and not args.simulate:
         raise InputError("--rooms is for the simulation: add --simulate")

@@ -58,6 +58,7 @@ PRESETS = {
     "lmfd-dinov2": FrozenLmfdConfig(
         "dinov2", Crop("context", 126, 3.6), map_width=32, map_kernels=(1, 3), adapted_blocks=12
     ),
+    "lmfd-dinov2-0.3": FrozenLmfdConfig("dinov2", Crop("context", 112, 2.7), map_width=16, map_kernels=(1, 1)),
 }
 
 

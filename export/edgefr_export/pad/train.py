@@ -62,6 +62,8 @@ def train_pad(
             "loss": loss,
         }
         # Only where they are used, so that checkpoints from before these options still resume.
+        if network.frozen and not network.frozen.adapted_blocks:
+            del identity["network"]["adapted_blocks"], identity["network"]["rank"]
         if data.reuse or data.panoramas:
             identity["data"] += [data.reuse, loop.fingerprint([path.name for path in data.panoramas])]
         if data.bona_fide_weight != 1:
