@@ -1,9 +1,9 @@
-// cells.h and cell_shift.h as functions of NumPy arrays. They take microseconds, and so keep the interpreter's lock.
+// cells.h, cell_shift.h and cell_enclosure.h as functions of NumPy arrays. They are too quick to release the lock.
 #pragma once
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include "cell_shift.h"
+#include "cell_enclosure.h"
 
 namespace edgefr::cells {
 
@@ -41,17 +41,18 @@ inline void bind(pybind11::module_& module) {
         find_detail(grey, detail.plane, energy.plane, level.plane);
         return pybind11::make_tuple(detail.array, energy.array, level.array);
     });
-    module.def("cell_slopes", [](const Array<float>& values) {
-        const Detail detail = plane_of(values);
-        const Output xx = Output::for_cells_of(detail), xy = Output::for_cells_of(detail), yy = Output::for_cells_of(detail);
-        slope_products(detail, xx.plane, xy.plane, yy.plane);
-        return pybind11::make_tuple(xx.array, xy.array, yy.array);
+    module.def("enclosure", [](const Array<float>& detail, const Array<bool>& chosen, float face_x, float face_y,
+                               float x, float y) {
+        return enclosure(plane_of(detail), plane_of(chosen), {face_x, face_y}, {x, y});
     });
-    module.def("compare_cells", [](const Array<float>& earlier, const Array<float>& later, float x, float y) {
+    module.def("compare_cells", [](const Array<float>& earlier, const Array<float>& earlier_energy, const Array<float>& later,
+                                   float x, float y) {
         const Detail detail = plane_of(earlier);
-        const Output product = Output::for_cells_of(detail), energy = Output::for_cells_of(detail);
-        compare(detail, plane_of(later), checked_shift(x, y), product.plane, energy.plane);
-        return pybind11::make_tuple(product.array, energy.array);
+        const Output correlation = Output::for_cells_of(detail), energy = Output::for_cells_of(detail);
+        compare(detail, plane_of(later), checked_shift(x, y), correlation.plane, energy.plane);
+        if (earlier_energy.size() != energy.array.size()) throw pybind11::value_error("expected an energy for each cell");
+        normalise(correlation.plane, earlier_energy.data(), energy.plane.data);
+        return pybind11::make_tuple(correlation.array, energy.array);
     });
     module.def("find_shift", [](const Array<float>& earlier, const Array<float>& later, const Array<bool>& chosen,
                                 float x, float y, int radius) {

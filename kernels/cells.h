@@ -85,25 +85,6 @@ inline void find_detail(Plane<const unsigned char> grey, Plane<float> detail, Pl
     }
 }
 
-// Each cell's mean products of the slopes across and down. They are 0 at the picture's edge.
-inline void slope_products(Detail detail, Plane<float> xx, Plane<float> xy, Plane<float> yy) {
-    std::vector<float> across_row(detail.width), down_row(detail.width);
-    float* __restrict across = across_row.data();
-    float* __restrict down = down_row.data();
-    CellMeans across_squared(detail.width, xx), crossed(detail.width, xy), down_squared(detail.width, yy);
-    for (int y = 0; y < detail.height; ++y) {
-        const bool inside = y > 0 && y + 1 < detail.height;
-        const float* own = detail.row(y);
-        for (int x = 1; x + 1 < detail.width; ++x) {
-            across[x] = inside ? own[x + 1] - own[x - 1] : 0;
-            down[x] = inside ? own[x + detail.width] - own[x - detail.width] : 0;
-        }
-        across_squared.add_row(y, [&](int x) { return across[x] * across[x]; });
-        crossed.add_row(y, [&](int x) { return across[x] * down[x]; });
-        down_squared.add_row(y, [&](int x) { return down[x] * down[x]; });
-    }
-}
-
 // Reads a detail at a shift, between its pixels. It is 0 outside.
 class Shifted {
 public:
@@ -145,6 +126,12 @@ inline void compare(Detail earlier, Detail later, Shift shift, Plane<float> prod
         products.add_row(y, [&](int x) { return own[x] * moved[x]; });
         energies.add_row(y, [&](int x) { return moved[x] * moved[x]; });
     }
+}
+
+// Turns the cells' products into correlations.
+inline void normalise(Plane<float> product, const float* energy, const float* other_energy) {
+    for (int cell = 0; cell < product.width * product.height; ++cell)
+        product.data[cell] /= std::sqrt(energy[cell] * other_energy[cell] + 1e-6f);
 }
 
 }  // namespace edgefr::cells

@@ -64,22 +64,20 @@ class Glance:
 
     def is_comparable(self, other: Glance) -> bool:
         """Whether it has the same shape, and about the same exposure."""
-        darker, lighter = sorted((self._brightness, other._brightness))
-        return self.grey.shape == other.grey.shape and lighter <= _SAME_EXPOSURE * darker
+        same_exposure = self._brightness / _SAME_EXPOSURE <= other._brightness <= self._brightness * _SAME_EXPOSURE
+        return same_exposure and self.grey.shape == other.grey.shape
 
     def compare(self, later: Glance, shift: Shift = NO_SHIFT) -> Likeness:
         """Compares each cell with what lies at `shift` from it in `later`."""
-        product, energy = _native.compare_cells(self._detail, later._detail, *shift)
-        return Likeness(product / np.sqrt(self.energy * energy + 1e-6), energy)
+        return Likeness(*_native.compare_cells(self._detail, self.energy, later._detail, *shift))
 
     def find_shift(self, later: Glance, cells: np.ndarray, start: Shift, radius: int) -> Shift:
         """Returns how far the chosen `cells` have moved in `later`. It looks within about `radius` of `start`."""
         return _native.find_shift(self._detail, later._detail, cells, *start, radius)
 
-    def slopes(self, cells: np.ndarray) -> np.ndarray:
-        """(chosen cells, 2, 2): the mean products of their detail's slopes. An edge has a slope only across itself."""
-        xx, xy, yy = (products[cells] for products in _native.cell_slopes(self._detail))
-        return np.array([[xx, xy], [xy, yy]]).T
+    def enclosure(self, cells: np.ndarray, centre: complex, shift: Shift) -> float:
+        """From 0 to 1: how much a flat picture has to change `cells` to move the point `centre` by `shift`."""
+        return _native.enclosure(self._detail, cells, centre.real, centre.imag, *shift)
 
     def offsets_from(self, face: Face) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's place, from the face's centre: (columns,) in its widths, and (rows, 1) in its heights."""
@@ -159,7 +157,8 @@ class Regions:
     def __init__(self, glance: Glance, face: Face) -> None:
         self.across, self.down = glance.offsets_from(face)
         self._aside = np.abs(self.across)
-        self._frame_size = min(np.divide(glance.grey.shape[::-1], face.box[2:])) / glance.scale  # in faces
+        rows, columns = glance.grey.shape
+        self._frame_size = min(columns / face.box[2], rows / face.box[3]) / glance.scale  # in faces
         head = (self._aside < _HEAD_SIDE) & (self.down > _HEAD_TOP)
         self.figure = head | (self._aside < _SHOULDER_SIDE) & (self.down > _SHOULDER_TOP)
 

@@ -20,7 +20,7 @@ _LEAST_STILL = 14  # cells
 _LEAST_SEEN_BY_PAD = 4  # of those, so that any carrier has an edge in its view
 _LEAST_CARRIED = 4  # cells of the face
 _LEAST_STAYED = 0.4  # of the still cells, in a third frame. Someone may have hidden the others
-_LEAST_ENCLOSURE = 1.8 / _STILL_RATIO  # nearly twice the most by which a still cell changes
+_LEAST_ENCLOSURE = 1.5 / _STILL_RATIO  # well over the most by which a still cell changes
 
 
 class MovementSeeker:
@@ -87,7 +87,8 @@ def _sight_movement(earlier: Seen, later: Seen, other: Seen) -> Sighting:
     stayed = still & _fits(_misfit(glance, other.glance, NO_SHIFT), glance, with_face / _STILL_RATIO)
     if np.count_nonzero(stayed) < _LEAST_STAYED * count:
         return Sighting.NOTHING_YET
-    return Sighting.MOVEMENT if _enclosure(glance, still, regions, shift) >= _LEAST_ENCLOSURE else Sighting.NOTHING_YET
+    is_enclosed = glance.enclosure(still, earlier.centre, shift) >= _LEAST_ENCLOSURE
+    return Sighting.MOVEMENT if is_enclosed else Sighting.NOTHING_YET
 
 
 def _face_shift(start: Seen, end: Seen, face: np.ndarray) -> Shift:
@@ -103,20 +104,3 @@ def _misfit(earlier: Glance, later: Glance, shift: Shift) -> np.ndarray:
 
 def _fits(misfit: np.ndarray, glance: Glance, limit: np.ndarray) -> np.ndarray:
     return (misfit < (1 - SAME**2) * glance.energy) & (misfit + _LEAST_MISFIT < limit)
-
-
-def _enclosure(glance: Glance, cells: np.ndarray, regions: Regions, shift: Shift) -> float:
-    """How much a flat picture would have to change `cells` to move its face by `shift`.
-
-    It is 1 if they would change as much as if they went with the face. It is 0 if the picture could turn about a line
-    through them, or zoom or roll along their edges. This is the residual of a least-squares fit of an affine movement.
-    """
-    rows, columns = np.nonzero(cells)
-    places = np.array([np.ones(len(rows)), regions.across[columns], regions.down[rows, 0]]).T
-    slopes = glance.slopes(cells)
-    slopes = slopes / (slopes @ shift @ shift + 1e-9)[:, None, None]  # so that each cell has the same say
-    # A cell's movement is the face's, plus one vector for each width across and another for each height down.
-    products = (places[:, :, None] * places[:, None]).reshape(-1, 9).T @ slopes.reshape(-1, 4) / len(rows)
-    cost = products.reshape(3, 3, 2, 2).transpose(0, 2, 1, 3).reshape(6, 6)
-    free, pull = cost[2:, 2:], cost[2:, :2] @ shift
-    return float(1 - pull @ np.linalg.solve(free + 1e-6 * free.trace() * np.eye(4), pull))

@@ -48,11 +48,15 @@ def test_a_shift_is_found_to_a_tenth_of_a_pixel_though_half_is_hidden_and_the_li
     assert glance.find_shift(Glance(later, 1), glance.energy > 1, (0, 0), 4) == pytest.approx(shift, abs=0.1)
 
 
-def test_slopes_are_products_of_central_differences():
-    down, across = (2 * slope for slope in np.gradient(detail_of(grey())))
-    inner = np.pad(np.ones((27, 37), bool), 1)
-    wanted = np.array([[cell_means(a * b)[inner] for a in (across, down)] for b in (across, down)]).T
-    assert np.allclose(Glance(grey(), 1).slopes(inner), wanted, rtol=1e-3, atol=1e-2)
+def test_cells_enclose_a_face_unless_a_flat_picture_could_leave_them_still():
+    speckled = Glance(np.random.default_rng(0).integers(0, 256, (120, 160), np.uint8), 1)
+    row, column = np.mgrid[:29, :39]
+    sides, above = (np.abs(np.abs(column - 19) - 12) < 4) & (np.abs(row - 14) < 10), row == 3
+    assert speckled.enclosure(sides, 80 + 60j, (1, 0.5)) > 0.9
+    assert speckled.enclosure(above, 80 + 60j, (1, 0.5)) < 0.01  # a hinge
+    down, across = np.mgrid[:120, :160]
+    rays = Glance(np.uint8(128 + 100 * np.sin(30 * np.arctan2(down - 130, across - 80))), 1)
+    assert rays.enclosure(sides, 80 + 60j, (0, -1)) < 0.05  # a zoom
 
 
 def test_no_shift_reads_outside_a_glance():
