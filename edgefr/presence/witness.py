@@ -6,7 +6,7 @@ import math
 
 from edgefr.core.results import Analysis
 from edgefr.presence.empty_scene import EmptyScene
-from edgefr.presence.glance import Glance, Seen, Shift
+from edgefr.presence.glance import NO_SHIFT, Glance, Seen, Shift
 from edgefr.presence.head_turn import TurnSeeker
 from edgefr.presence.learning import SceneLearner
 from edgefr.presence.movement import MovementSeeker
@@ -14,6 +14,7 @@ from edgefr.presence.sighting import Sighting
 
 _GONE_SECONDS = 1.0  # a face that was in the zone so recently may only be looking down
 _GONE_FRAMES = 30  # the same, for frames that come all at once
+_SEARCH_EVERY = 4  # frames, for a scene that a knock may have moved. A search costs as much as all the rest
 
 
 class Witness:
@@ -32,6 +33,7 @@ class Witness:
         self._movement = MovementSeeker()
         self._turn = TurnSeeker()
         self._shift: Shift | None = None  # at which the latest frame showed the scene
+        self._lost_frames = 0  # in a row that did not
 
     def take(self, analysis: Analysis, seconds: float) -> None:
         """Takes every frame, and for a repeated one, as an encoder makes of an empty scene, the one that it repeats."""
@@ -67,8 +69,10 @@ class Witness:
     def _sight_surroundings(self, seen: Seen) -> Sighting:
         if self.scene is None:
             return self._movement.sight(seen)
-        finding = self.scene.find(seen.glance, seen.face, self._shift)
+        searches = self._shift is None and self._lost_frames % _SEARCH_EVERY == 0
+        finding = self.scene.find(seen.glance, seen.face, None if searches else self._shift or NO_SHIFT)
         self._shift = finding.shift
+        self._lost_frames = self._lost_frames + 1 if finding.shift is None else 0
         # It may be a print with a wide backdrop, whose edges PAD can miss.
         if finding.covered is not None and not self._movement.is_crowd(seen, finding.covered):
             return Sighting.NOTHING_YET
