@@ -6,6 +6,7 @@
 #include "cell_enclosure.h"
 
 namespace edgefr::cells {
+namespace {  // as hidden as the types of pybind11 that it holds
 
 template <class T> using Array = pybind11::array_t<T, pybind11::array::c_style>;
 
@@ -61,4 +62,5 @@ inline void bind(pybind11::module_& module) {
     });
 }
 
+}  // namespace
 }  // namespace edgefr::cells

@@ -18,8 +18,12 @@ struct Patch {
         for (int i = 0; i < kSide * kSide; ++i) values[i] = (after.values[i] - before.values[i]) / 2;
     }
 
-    // The product with a square of pixels whose rows are `pitch` apart, and that square's product with itself.
-    std::pair<float, float> dot(const float* other, int pitch) const {
+    struct Products {
+        float with_other, other_with_itself;
+    };
+
+    // `other` is a square of pixels whose rows are `pitch` apart.
+    Products dot(const float* other, int pitch) const {
         float products[kSide] = {}, squares[kSide] = {};  // one sum for each column, so that they fill a vector
         for (int row = 0; row < kSide; ++row)
             for (int x = 0; x < kSide; ++x) {
@@ -33,7 +37,7 @@ struct Patch {
         return {products[0], squares[0]};
     }
 
-    float dot(const Patch& other) const { return dot(other.values, kSide).first; }
+    float dot(const Patch& other) const { return dot(other.values, kSide).with_other; }
 };
 
 // A cell that is looked for.
