@@ -164,10 +164,10 @@ class Transaction:
             return timings
         if verdict is not None:
             self._decide(verdict)
-        elif self._guide.wants_head_turn or needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
-            self._guide.ask_for_head_turn()
         elif self._latest_frame_hid_scene():
             self._guide.ask_for_room(frame)
+        elif self._guide.wants_head_turn or needs_head_turn(Run.oldest(self._frames.records), self._criteria, moment):
+            self._guide.ask_for_head_turn()
         return timings
 
     def _is_frozen(self) -> bool:
@@ -228,7 +228,7 @@ class Transaction:
     def _reasons_to_retry(self) -> tuple[str, ...]:
         problems = tuple(name for name, _ in self._guide.problems.most_common())
         run = Run.oldest(self._frames.records)
-        if self._guide.wants_head_turn:
+        if self._guide.prompt is Prompt.TURN_HEAD:
             return ("no_movement", *problems)
         if run.ends_alone:
             fresh = is_fresh(run.usable[-1].moment, self._clock.now(), self._criteria.settings)

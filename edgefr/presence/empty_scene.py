@@ -21,7 +21,8 @@ _LEAST_SHARE = 0.25  # of the features that are looked for. A crowd hides the ot
 # One side of the traveller.
 _LEAST_NEAR = 5  # cells that are found
 _LEAST_NEAR_SHARE = 0.3  # of its features
-_OPEN_SHARE = 0.2  # of its cells next to the head, that are as they were
+_OPEN_SHARE = 0.35  # of its cells within reach, that are as they were. A quarter are the next side's too
+_OPEN_CLOSE_SHARE = 0.2  # and of those next to the head
 # A scene with too few features to prove anything.
 _LEAST_PLAIN = 50  # cells that the traveller leaves in view
 _LEAST_PLAIN_SHARE = 0.6  # of those, that are as they were
@@ -76,7 +77,7 @@ class EmptyScene:
         in_view = self._known & ~regions.figure
         as_it_was = np.count_nonzero(in_view) >= _LEAST_PLAIN and share_of(unchanged, in_view) >= _LEAST_PLAIN_SHARE
         features_kept = 2 * np.count_nonzero(same & wanted) + _LEAST_NEAR >= np.count_nonzero(wanted)
-        return Finding(Sighting.TOO_PLAIN if as_it_was and features_kept else Sighting.SCENE_HIDDEN)
+        return Finding(Sighting.TOO_PLAIN, shift) if as_it_was and features_kept else Finding(Sighting.SCENE_HIDDEN)
 
     def _compare(self, glance: Glance, shift: Shift, regions: Regions) -> tuple[np.ndarray, np.ndarray]:
         """Returns the features that are the same, and those together with the plain cells that no new edge crosses."""
@@ -106,8 +107,12 @@ class EmptyScene:
 
     def _is_open(self, unchanged: np.ndarray, regions: Regions) -> bool:
         """Whether the scene shows right beside the head on two sides. A picture's backdrop would hide it."""
-        shares = (share_of(side.lines(unchanged), side.lines(self._known) & side.close) for side in regions.sides)
-        return sum(share >= _OPEN_SHARE for share in shares) >= 2
+        open_sides = 0
+        for side in regions.sides:
+            shows, known = side.lines(unchanged), side.lines(self._known)
+            shows_near = share_of(shows, known & side.near) >= _OPEN_SHARE
+            open_sides += shows_near and share_of(shows, known & side.close) >= _OPEN_CLOSE_SHARE
+        return open_sides >= 2
 
     def _is_newcomer(self, same: np.ndarray, unchanged: np.ndarray, regions: Regions) -> bool:
         """A mounted photo whose face was covered or unlit at first has been learnt as the scene, with its outline."""

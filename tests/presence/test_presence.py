@@ -285,3 +285,17 @@ def test_someone_who_sits_very_still_before_an_encoder_is_prompted_and_is_no_fau
     frames = video(data / "video" / "desk.mp4", 0, 200)
     transaction, prompts = play(real_gate, frames, frames[4], fps=25)
     assert (transaction.decision.reasons[0], prompts[-1]) == ("no_movement", edgefr.Prompt.TURN_HEAD)
+
+
+@pytest.mark.parametrize("top", [144, 156])
+def test_the_scene_above_a_prints_only_edge_opens_no_other_side(toy, random, top):
+    empty = toys.frame(centres=[])
+    frame = np.vstack([empty[:top], toys.frame(room=1)[top:]])
+    assert ending(toy, filmed([empty] * 8 + [frame] * 8, random), toys.frame()) == "retry no_movement"
+
+
+def test_a_knock_before_a_wall_with_one_edge_is_no_hidden_scene(gate, random):
+    room, knocked_room = wall(), wall()
+    room[:, 502:] = knocked_room[:, 514:] = 90
+    frames = [room] * 16 + [before(knocked_room, frame) for frame in simulated_camera(HOLDER, 14)]
+    assert ending(gate, filmed(frames, random)) == "retry no_movement"
