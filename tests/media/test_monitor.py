@@ -8,9 +8,9 @@ from edgefr.media.frames import Frame
 from edgefr.media.images import encode_image, load_image
 from edgefr.media.monitor import StreamMonitor
 from edgefr.media.sources import read_frames
-from edgefr.tools.demo import HOLDER, empty_room, simulated_camera
+from edgefr.tools.demo import HOLDER, empty_room, simulated_camera, waved_photo
 
-PICTURE = next(simulated_camera(HOLDER))
+PICTURE = next(waved_photo(HOLDER))  # with detail all over
 COUNT = 55  # at 25 a second
 
 
@@ -103,7 +103,7 @@ def test_a_change_of_scene_ends_a_freeze_at_once():
 
 
 def test_someone_who_steps_into_a_quiet_scene_is_new_though_the_light_changes_a_little_too():
-    empty = next(empty_room())
-    arrived = np.where(np.abs(PICTURE.astype(int) - empty).max(axis=2, keepdims=True) > 12, PICTURE, empty + 3)
+    empty, person = next(empty_room()), next(simulated_camera(HOLDER))
+    arrived = np.where(np.abs(person.astype(int) - empty).max(axis=2, keepdims=True) > 12, person, empty + 3)
     monitor, _ = watch(clocked([empty] * 10))
     assert monitor.is_new(Frame(clocked([arrived])[0]), 1)

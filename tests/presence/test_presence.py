@@ -8,7 +8,7 @@ import pytest
 
 import edgefr
 import toys
-from bench.presence_clips import MOTIONS, filmed, knocked, moved_picture
+from benchmark_clips import MOTIONS, filmed, knocked, moved_picture
 from edgefr.media.frames import FORMATS
 from edgefr.media.images import load_image
 from edgefr.media.sources import read_video
