@@ -1,4 +1,4 @@
-// cells.h, cell_shift.h and cell_enclosure.h as functions of NumPy arrays. They are too quick to release the lock.
+// cells.h, cell_shift.h and cell_enclosure.h as functions of NumPy arrays. They take microseconds, so they keep the GIL.
 #pragma once
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>

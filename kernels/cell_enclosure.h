@@ -15,10 +15,9 @@ inline float enclosure(Detail detail, Plane<const bool> chosen, Shift face, Shif
     for (const Landmark& cell : landmarks) {
         const float across = cell.x + kSide / 2 - face.x, down = cell.y + kSide / 2 - face.y;
         const Shift terms[kTerms] = {{across, 0}, {0, across}, {down, 0}, {0, down}, shift};
-        const float xx = cell.slope_x.dot(cell.slope_x);
-        const float xy = cell.slope_x.dot(cell.slope_y);
-        const float yy = cell.slope_y.dot(cell.slope_y);
-        const auto change = [&](Shift a, Shift b) { return a.x * b.x * xx + (a.x * b.y + a.y * b.x) * xy + a.y * b.y * yy; };
+        const auto change = [&](Shift a, Shift b) {
+            return a.x * b.x * cell.xx + (a.x * b.y + a.y * b.x) * cell.xy + a.y * b.y * cell.yy;
+        };
         const double weight = 1 / ((change(shift, shift) + 1e-9) * landmarks.size());  // each cell has the same say
         for (int i = 0; i < kTerms; ++i)
             for (int j = 0; j < kTerms; ++j) cost[i][j] += weight * change(terms[i], terms[j]);

@@ -45,12 +45,13 @@ struct Landmark {
     int x, y;
     Patch patch, slope_x, slope_y;
     float energy;
+    float xx, xy, yy;  // the products of its slopes
 
     Landmark(Detail detail, int x, int y)
         : x(x), y(y), patch(Shifted(detail, {0, 0}), x, y),
           slope_x(Patch(Shifted(detail, {1, 0}), x, y), Patch(Shifted(detail, {-1, 0}), x, y)),
           slope_y(Patch(Shifted(detail, {0, 1}), x, y), Patch(Shifted(detail, {0, -1}), x, y)),
-          energy(patch.dot(patch)) {}
+          energy(patch.dot(patch)), xx(slope_x.dot(slope_x)), xy(slope_x.dot(slope_y)), yy(slope_y.dot(slope_y)) {}
 
     // From 0 to 1, and steep enough that many cells which are vaguely alike do not outvote a few that are the same.
     float vote(float product, float other_energy) const {
@@ -111,9 +112,9 @@ inline Shift refine(const std::vector<Landmark>& landmarks, Detail later, Shift 
         const float vote = landmark.vote(product, energy);
         if (!(vote > 0)) continue;
         const float weight = vote / landmark.energy, gain = std::sqrt(landmark.energy / energy);
-        xx += weight * landmark.slope_x.dot(landmark.slope_x);
-        xy += weight * landmark.slope_x.dot(landmark.slope_y);
-        yy += weight * landmark.slope_y.dot(landmark.slope_y);
+        xx += weight * landmark.xx;
+        xy += weight * landmark.xy;
+        yy += weight * landmark.yy;
         error_x += weight * (landmark.slope_x.dot(landmark.patch) - gain * landmark.slope_x.dot(found));
         error_y += weight * (landmark.slope_y.dot(landmark.patch) - gain * landmark.slope_y.dot(found));
     }
