@@ -156,7 +156,7 @@ class Transaction:
                 self._fail_as_frozen()
                 return timings
             else:
-                self._show_witness(moment)
+                self._show_witness(moment, {})  # a repeated frame has no timings
             self._guide.choose_prompt(frame, moment.seconds)
             verdict = self._verdict(final=False)
         except (DeviceError, ModelError, GalleryError) as error:
@@ -184,16 +184,16 @@ class Transaction:
         job = partial(_picture_of, frame.ready(), self._guide.anchor, self.lane.settings, scene_from)
         picture = self._run_networks(job)
         self._latest = picture.analysis
-        self._show_witness(moment)
+        self._show_witness(moment, picture.analysis.timings)
         record = self._frames.add(moment, picture)
         self._guide.take(picture.analysis, crowded=record is not None and record.crowded)
         for stage, spent in picture.analysis.timings.items():
             self._timings[stage] = self._timings.get(stage, 0) + spent
         return picture.analysis.timings
 
-    def _show_witness(self, moment: Moment) -> None:
+    def _show_witness(self, moment: Moment, timings: Timings) -> None:
         if self._witness is not None and self._latest is not None:
-            with stopwatch(self._latest.timings, "presence"):
+            with stopwatch(timings, "presence"):
                 self._witness.take(self._latest, moment.seconds)
 
     def _run_networks(self, job: Callable[[Pipeline], T]) -> T:
