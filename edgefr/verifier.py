@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from edgefr.audit.log import AuditLog, LogEntry
-from edgefr.backends.base import Backend
+from edgefr.backends.base import Backend, describe
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.encryption import KeyLike, find_key
@@ -106,7 +106,6 @@ class Verifier:
         named = backend is None or isinstance(backend, str)
         self._backend: Backend = open_backend(device, backend, threads, precision) if named else backend  # type: ignore[arg-type,assignment]
         self._scheduler = Scheduler(self.pack, self._backend, self.settings)
-        self.backend = self._scheduler.origin["backend"]
         self._enroller = Enroller(self._scheduler, self.key)
         self._threads, self._slow_pad_loaded = threads, not self.pack.slow_pad
         self._pipeline: Pipeline | None = None
@@ -115,6 +114,11 @@ class Verifier:
         self._explanations = ExplanationQueue(self._scheduler)
         if self.log is not None:
             self.on_explanation(partial(log_explanation, self.log))
+
+    @property
+    def backend(self) -> str:
+        """What runs a frame's networks, as results name it."""
+        return self._scheduler.origin["backend"]
 
     @property
     def pipeline(self) -> Pipeline:
@@ -234,7 +238,8 @@ class Verifier:
             score,
             threshold,
             match,
-            **self._scheduler.origin,
+            self.pack.name,
+            describe(self._backend, (self.pack.detector, self.pack.embedder), quick=False),
             fmr=self.pack.fmr(score),
             fmr_is_bound=self.pack.fmr_is_bound(score),
         )

@@ -80,16 +80,18 @@ struct Crop {
 
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
         const Affine& map = plan.map;
-        const float u = x + 0.5f, v = y + 0.5f;
-        float bgr[3];
+        const Floats u = floats(x + lane_numbers()) + 0.5f, v = all(y + 0.5f);
+        Floats bgr[3];
         plan.picture.sample(map.xx * u + map.xy * v + map.x0, map.yx * u + map.yy * v + map.y0, plan.footprint, plan.step, bgr);
+        Ints words = all(0);
         for (int c = 0; c < 3; ++c) {
             // Whole-number scales give exact halves, which must round one way on every device.
-            const int grey = lesser(static_cast<int>(bgr[c] * plan.gains[c] + 0.51f), 255);
-            pixels[(y * grid.width + x) * 3 + c] = static_cast<unsigned char>(grey);
-            bgr[c] = static_cast<float>(grey);
+            const Ints grey = lesser(truncated(bgr[c] * plan.gains[c] + 0.51f), all(255));
+            words |= grey << 8 * c;
+            bgr[c] = floats(grey);
         }
-        out.store_pixel(grid, x, y, bgr);
+        store_three_bytes(lanes_from(x, grid), pixels + (y * grid.width + x) * 3, words);
+        out.store_pixels(grid, x, y, bgr);
     }
 };
 

@@ -18,6 +18,7 @@ struct Glance {
 
     EDGEFR_INLINE Plan plan() const { return {1 / (source.gain[1] * step * step), -source.bias[1] / source.gain[1]}; }
 
+    // One cell, whatever the width of a vector.
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
         const int pitch = source_size.width;
         const int green_plane = source_size.height * pitch;

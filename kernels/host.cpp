@@ -1,20 +1,23 @@
-// The operations on the CPU, and the layout of every parameter struct as a NumPy dtype, so
-// that Python fills the same bytes for the CPU and for the GPU.
+// The module `edgefr._native`. It gives the layout of every parameter struct as a NumPy dtype, so that Python fills
+// the same bytes for the CPU and for the GPU. It also owns the crew of threads, on which cpu.cpp runs the operations.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
 #include <cstddef>
 #include <type_traits>
 
 #include "cell_bindings.h"
-#include "conv_net.h"
+#include "crew.h"
 #include "crop.h"
 #include "faces.h"
 #include "glance.h"
+#include "launches.h"
 #include "letterbox.h"
 #include "mask_bands.h"
-#include "picture_avx2.h"
+#include "measure_face.h"
 #include "rough_scores.h"
+#include "vectors/supported.h"
 #include "white_balance.h"
 
 namespace py = pybind11;
@@ -49,54 +52,6 @@ template <class T> void describe(py::dict layouts, const char* key, std::initial
     layout<T> = dtype;
 }
 
-bool in_eights = vector_level() > 0;
-
-// Flattened, so that the compiler sees that no store changes the parameters, and keeps them in registers.
-template <class Operation>
-[[gnu::flatten]] void run_rows(const Operation operation, const typename Operation::Plan plan, int left, int first, int end) {
-    for (int y = first; y < end; ++y)
-        for (int x = left; x < operation.grid.width; ++x) operation.run(plan, x, y);
-}
-
-template <class Operation> void run_cells(const Operation& operation, const Crew::Shift& shift) {
-    constexpr int rows = 8;
-    const auto plan = operation.plan();
-    shift.share((operation.grid.height + rows - 1) / rows, [&](int item, int) {
-        const int first = item * rows, end = std::min(first + rows, operation.grid.height);
-        int done = 0;
-#ifdef EDGEFR_AVX2
-        if (in_eights) done = eight::run_rows(operation, plan, first, end);
-#endif
-        run_rows(operation, plan, done, first, end);
-    });
-}
-
-// The usual step is a constant here, which lets the compiler use vectors.
-[[gnu::flatten]] void run_glance(const Glance& operation) {
-    Glance halving = operation;
-    halving.step = 2;
-    if (operation.step == 2) run_rows(halving, halving.plan(), 0, 0, halving.grid.height);
-    else run_rows(operation, operation.plan(), 0, 0, operation.grid.height);
-}
-
-// A team of one thread, whose own values are the whole team's.
-struct LoneTeam {
-    static constexpr int rank = 0, size = 1;
-    template <class Values, class Join> void combine(Values&, Join) const {}
-};
-
-template <class Operation> void run_alone(const Operation operation, const Crew::Shift&) { operation.run(LoneTeam{}); }
-
-template <class Operation, auto run> void run_uncrewed(const Operation& operation, const Crew::Shift&) { run(operation); }
-
-template <class Operation, auto run = run_cells<Operation>> void launch(const py::array& parameters, Crew& crew) {
-    if (!parameters.dtype().equal(layout<Operation>) || parameters.size() != 1)
-        throw py::type_error("expected this operation's own parameter struct");
-    const Operation operation = *static_cast<const Operation*>(parameters.data());
-    py::gil_scoped_release release;
-    run(operation, Crew::Shift(&crew));
-}
-
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -104,7 +59,8 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Grid, "grid", FIELD(width), FIELD(height))
     DESCRIBE(Tensor, "tensor", FIELD(data), FIELD(half), FIELD(rgb), FIELD(gain), FIELD(bias))
     DESCRIBE(Channels, "channels", FIELD(first), FIELD(across), FIELD(down), FIELD(between))
-    DESCRIBE(Picture, "picture", FIELD(width), FIELD(height), FIELD(yuv), FIELD(full), FIELD(chroma), FIELD(shift))
+    DESCRIBE(Picture, "picture", FIELD(memory), FIELD(size), FIELD(width), FIELD(height), FIELD(yuv), FIELD(full),
+             FIELD(chroma), FIELD(shift))
     DESCRIBE(View, "view", FIELD(origin), FIELD(scale), FIELD(taps), FIELD(turn), FIELD(anchor), FIELD(large),
              FIELD(zone), FIELD(narrowest))
     DESCRIBE(Scene, "scene", FIELD(picture), FIELD(window), FIELD(view), FIELD(gains))
@@ -117,30 +73,41 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Crop, "crop", FIELD(grid), FIELD(scene), FIELD(face), FIELD(rule), FIELD(scale), FIELD(antialias),
              FIELD(balanced), FIELD(pixels), FIELD(out))
     DESCRIBE(MaskBands, "mask_bands", FIELD(images), FIELD(basis), FIELD(ranges), FIELD(squared), FIELD(out))
-    DESCRIBE(Map, "map", FIELD(data), FIELD(height), FIELD(width), FIELD(channels), FIELD(pitch))
-    DESCRIBE(Step, "step", FIELD(gather), FIELD(kernel), FIELD(stride), FIELD(pad), FIELD(in), FIELD(other), FIELD(out),
-             FIELD(taps), FIELD(depth), FIELD(narrow), FIELD(weights), FIELD(activation), FIELD(shortcut), FIELD(offset))
-    DESCRIBE(ConvNet, "conv_net", FIELD(steps), FIELD(count), FIELD(input), FIELD(result), FIELD(zeros), FIELD(scratch),
-             FIELD(scratch_size), FIELD(wide))
+    DESCRIBE(Place, "place", FIELD(space), FIELD(offset))
+    DESCRIBE(Map, "map", FIELD(start), FIELD(height), FIELD(width), FIELD(channels), FIELD(batch), FIELD(down),
+             FIELD(across), FIELD(between))
+    DESCRIBE(Layer, "layer", FIELD(gather), FIELD(batch), FIELD(in), FIELD(out), FIELD(kernel), FIELD(stride), FIELD(pad),
+             FIELD(taps), FIELD(epsilon), FIELD(depth), FIELD(product), FIELD(gains), FIELD(weights),
+             FIELD(weight_batch), FIELD(weight_panel), FIELD(weight_turn), FIELD(finish), FIELD(shortcut), FIELD(function),
+             FIELD(chained), FIELD(stripe_rows))
+    DESCRIBE(Operand, "operand", FIELD(start), FIELD(strides))
+    DESCRIBE(Sweep, "sweep", FIELD(operation), FIELD(function), FIELD(shape), FIELD(first), FIELD(second), FIELD(out),
+             FIELD(written))
+    DESCRIBE(Step, "step", FIELD(is_layer), FIELD(layer), FIELD(sweep))
+    DESCRIBE(Network, "network", FIELD(steps), FIELD(count), FIELD(constants), FIELD(images), FIELD(input), FIELD(output),
+             FIELD(input_size), FIELD(output_size), FIELD(scratch_size), FIELD(stripes_size))
+    DESCRIBE(Workspace, "workspace", FIELD(memory), FIELD(slot_size))
+    DESCRIBE(Launch, "launch", FIELD(operation), FIELD(parameters), FIELD(only_if), FIELD(branch), FIELD(milliseconds))
+    DESCRIBE(FaceMeasures, "face_measures", FIELD(brightness), FIELD(contrast), FIELD(burnt), FIELD(sharpness),
+             FIELD(eye_light), FIELD(mouth_detail), FIELD(tilted_fit), FIELD(colourfulness))
+    DESCRIBE(Sketches, "sketches", FIELD(cells), FIELD(places), FIELD(edges), FIELD(count), FIELD(upright))
+    DESCRIBE(MeasureFace, "measure_face", FIELD(pixels), FIELD(width), FIELD(height), FIELD(is_face), FIELD(sketches),
+             FIELD(grey), FIELD(out))
     DESCRIBE(RoughScores, "rough_scores", FIELD(codes), FIELD(scales), FIELD(query), FIELD(out), FIELD(rows), FIELD(width))
     module.attr("layouts") = layouts;
 
     py::class_<Crew>(module, "Crew")
         .def(py::init<int>())
         .def_readonly("size", &Crew::size)
+        .def_property_readonly("address", [](Crew& crew) { return reinterpret_cast<std::uintptr_t>(&crew); })
         .def("close", &Crew::close, py::call_guard<py::gil_scoped_release>());
-    module.def("letterbox", launch<Letterbox>);
-    module.def("glance", launch<Glance, run_uncrewed<Glance, run_glance>>);
     cells::bind(module);
-    module.def("choose_face", launch<ChooseFace, run_alone<ChooseFace>>);
-    module.def("white_balance", launch<WhiteBalance, run_alone<WhiteBalance>>);
     module.attr("block_team") = kBlockTeam;
-    module.def("crop", launch<Crop>);
-    module.def("conv_net", launch<ConvNet, run_conv_net>);
-    module.def("conv_net_scratch", conv_net_scratch);
-    module.attr("vector_level") = vector_level();
-    module.def("sample_in_eights", [](bool wanted) { in_eights = wanted && vector_level(); });  // so that tests run both ways
-    module.def("rough_scores", launch<RoughScores, run_uncrewed<RoughScores, run_rough_scores>>);
+    module.def("supported_instructions", supported_instructions);
+    module.def("damp_edges", [](py::array_t<float, py::array::c_style> sketches) {
+        for (py::ssize_t index = 0; index < sketches.shape(0); ++index) measures::damp_edges(sketches.mutable_data(index), sketches.shape(2));
+    });
+    module.def("network_scratch", network_scratch);
     module.def("mask_covers", mask_covers);
     module.def("mask_pitch", mask_pitch);
     module.def("mask_shared_bytes", mask_shared_bytes);

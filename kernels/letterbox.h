@@ -27,15 +27,22 @@ struct Letterbox {
     EDGEFR_INLINE void run(const Plan& plan, int x, int y) const {
         const Picture& picture = plan.picture;
         const int step = plan.step;
-        float bgr[3];
+        const Ints columns = x + lane_numbers();
+        Floats bgr[3] = {};
+        Ints sampled = all(1);  // the lanes that are no quads, such as those at the picture's edge
         if (plan.quads && 2 * step * (x + 1) <= picture.width && 2 * step * (y + 1) <= picture.height) {
-            picture.mean_of_four(2 * step * x + step / 2, 2 * step * y + step / 2, step, bgr);
-        } else {
-            float point[2] = {x + 0.5f, y + 0.5f};
-            plan.view.locate(point, grid.width);
-            picture.sample(point[0], point[1], plan.view.scale, step, bgr);
+            sampled = 2 * step * (columns + 1) > picture.width;
+            const Ints left = 2 * step * (sampled ? all(x) : columns) + step / 2;
+            for (int row = 0; row < 2; ++row) picture.fetch_ahead(2 * step * x, step * (2 * (y + 2) + row) + step / 2, 2 * step);
+            picture.mean_of_four(left, all(2 * step * y + step / 2), step, bgr);
         }
-        out.store_pixel(grid, x, y, bgr);
+        if (any(sampled)) {
+            Floats point[2] = {floats(columns) + 0.5f, all(y + 0.5f)}, samples[3];
+            plan.view.locate(point, grid.width);
+            picture.sample(point[0], point[1], plan.view.scale, step, samples);
+            for (int c = 0; c < 3; ++c) bgr[c] = sampled ? samples[c] : bgr[c];
+        }
+        out.store_pixels(grid, x, y, bgr);
     }
 };
 

@@ -21,11 +21,9 @@ template <int Width> inline void score_rows(const RoughScores job) {
     const int width = Width ? Width : job.width;
     const int8_t* codes = job.codes;
     for (int row = 0; row < job.rows; ++row, codes += width) {
-#ifdef __GNUC__
         // A processor's own prefetcher stops at each page's end. An address past the rows is only a hint, and is ignored.
         for (int line = 0; line < width; line += 64)
             __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(codes) + 4096 + line));
-#endif
         int32_t sum = 0;
         for (int index = 0; index < width; ++index) sum += int16_t{codes[index]} * job.query[index];
         job.out[row] = float(sum) * job.scales[row];
@@ -33,15 +31,5 @@ template <int Width> inline void score_rows(const RoughScores job) {
 }
 
 inline void score_any_rows(const RoughScores& job) { job.width == 128 ? score_rows<128>(job) : score_rows<0>(job); }
-
-#if defined(__GNUC__) && defined(__x86_64__)
-[[gnu::target("avx2"), gnu::flatten]] inline void score_rows_avx2(const RoughScores& job) { score_any_rows(job); }
-
-inline void run_rough_scores(const RoughScores& job) {
-    __builtin_cpu_supports("avx2") ? score_rows_avx2(job) : score_any_rows(job);
-}
-#else
-inline void run_rough_scores(const RoughScores& job) { score_any_rows(job); }
-#endif
 
 }  // namespace edgefr

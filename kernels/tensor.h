@@ -1,8 +1,11 @@
 // A network's input, and how a grey level becomes one of its values.
 #pragma once
-#include "portable.h"
+#include "vectors.h"
 
 namespace edgefr {
+
+// How many lanes from the column `x` on lie in the grid.
+EDGEFR_INLINE int lanes_from(int x, Grid grid) { return kLanes == 1 ? 1 : lesser(grid.width - x, int{kLanes}); }
 
 struct Tensor {
     void* data;     // [n][3][height][width]
@@ -24,7 +27,7 @@ struct Tensor {
         return static_cast<const float*>(data)[index];
     }
 
-    EDGEFR_INLINE void store(int index, float value) const {
+    EDGEFR_INLINE void store(int index, Floats value, int count) const {
 #ifdef __CUDA_ARCH__
         if (half) {
             unsigned short bits;
@@ -33,13 +36,14 @@ struct Tensor {
             return;
         }
 #endif
-        static_cast<float*>(data)[index] = value;
+        store_first(count, static_cast<float*>(data) + index, value);
     }
 
-    EDGEFR_INLINE void store_pixel(Grid grid, int x, int y, const float* bgr) const {
-        const float planes[3] = {rgb ? bgr[2] : bgr[0], bgr[1], rgb ? bgr[0] : bgr[2]};
+    // The pixels from (x, y) on, as far as the grid goes.
+    EDGEFR_INLINE void store_pixels(Grid grid, int x, int y, const Floats* bgr) const {
+        const Floats planes[3] = {rgb ? bgr[2] : bgr[0], bgr[1], rgb ? bgr[0] : bgr[2]};
         for (int plane = 0; plane < 3; ++plane)
-            store((plane * grid.height + y) * grid.width + x, planes[plane] * gain[plane] + bias[plane]);
+            store((plane * grid.height + y) * grid.width + x, planes[plane] * gain[plane] + bias[plane], lanes_from(x, grid));
     }
 };
 

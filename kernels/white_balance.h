@@ -18,16 +18,18 @@ struct WhiteBalance {
         const Picture picture = scene->picture;
         const int* window = scene->window;
         const int left = window[0], top = window[1], width = window[2] - left, height = window[3] - top;
-        float mean[3] = {};
-        for (int index = team.rank; index < kColumns * kRows; index += team.size) {
-            int values[3];
-            picture.read(left + (2 * (index % kColumns) + 1) * width / (2 * kColumns),
-                         top + (2 * (index / kColumns) + 1) * height / (2 * kRows), values);
+        Floats sums[3] = {};
+        for (int first = team.rank * kLanes; first < kColumns * kRows; first += team.size * kLanes) {
+            const Ints index = first + lane_numbers();
+            Ints values[3];
+            picture.read_bgr(left + (2 * (index % kColumns) + 1) * width / (2 * kColumns),
+                             top + (2 * (index / kColumns) + 1) * height / (2 * kRows), values);
             for (int c = 0; c < 3; ++c) {
-                const float cube = values[c] * values[c] * values[c];
-                mean[c] += cube * cube;
+                const Floats cube = floats(values[c] * values[c] * values[c]);
+                sums[c] += cube * cube;
             }
         }
+        float mean[3] = {total(sums[0]), total(sums[1]), total(sums[2])};
         team.combine(mean, [](float a, float b) { return a + b; });
         if (team.rank != 0) return;
         for (float& value : mean) value = cbrtf(sqrtf(value / (kColumns * kRows)));

@@ -43,8 +43,11 @@ class FaultyBackend:
     def on_new_stream(self):
         return FaultyBackend(self._inner.on_new_stream(), self._control)
 
-    def runner(self, model, source, target):
-        inner = self._inner.runner(model, source, target)
+    def capture(self, work):
+        return work  # a recording would leave the faults out
+
+    def runner(self, model, source, target, quick=False):
+        inner = self._inner.runner(model, source, target, quick)
 
         def enqueue(stream):
             inner.enqueue(stream)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -39,11 +39,14 @@ class Backend(Protocol):
     def input_type(self, model: Model) -> np.dtype:
         """Outputs are always float32."""
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> Runner:
-        """`source` is (n, 3, height, width), normalised, or has 6 planes for a pair. `target` is (n, ...)."""
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> Runner:
+        """`source` is (n, 3, height, width), normalised, or has 6 planes for a pair. `target` is (n, ...).
+
+        `quick` allows the backend's coarsest arithmetic. That serves a frame's scores, but not their small differences.
+        """
 
     def capture(self, work: Work) -> Work:
-        """The fastest way to repeat `work`, which on a GPU is one CUDA graph. It may run `work`."""
+        """The fastest way to repeat `work`, which is one CUDA graph or one native call. It may run `work`."""
 
     def on_new_stream(self) -> Backend:
         """The same backend with the same weights, on a stream that another thread can use at the same time."""
@@ -74,10 +77,11 @@ class Weights:
         self._loaded.clear()
 
 
-def describe(backend: Backend) -> str:
-    """As results name it, such as `tensorrt (cuda, fp16)`."""
-    precision = ", fp16" if backend.half else ", int16" if getattr(backend, "int16", False) else ""
-    return f"{backend.name} ({backend.device.name}{precision})"
+def describe(backend: Backend, models: Iterable[Model] = (), quick: bool = True) -> str:
+    """What runs `models`, as results name it: such as `tensorrt (cuda, fp16)`. See `Backend.runner` for `quick`."""
+    if own := getattr(backend, "describe", None):  # of a backend that does not run all networks alike
+        return own(models, quick)
+    return f"{backend.name} ({backend.device.name}{', fp16' * backend.half})"
 
 
 def largest_batch(side: int) -> int:

@@ -8,17 +8,19 @@ import logging
 import os
 from importlib.util import find_spec
 
-from edgefr import _native
 from edgefr.backends.base import Backend
 from edgefr.core.errors import DeviceError, InputError
 from edgefr.ops.cuda import Cuda, compute_capability
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
+from edgefr.ops.instructions import INSTRUCTIONS, usable_instructions
 
 # `auto` takes the first that is installed. Compiling takes minutes at each cold start, so it has to be asked for.
 BACKENDS = {
     "cuda": ("tensorrt", "tensorrt-rtx", "torch", "onnxruntime", "torch-compiled"),
     "cpu": ("native", "openvino", "onnxruntime", "torch", "numpy", "torch-compiled"),
 }
+# `native` on an instruction set that is named, as for measuring what an older processor would get.
+HELD_BACK = {f"native-{instructions}": instructions for instructions in INSTRUCTIONS}
 # Each one's module, and what brings it.
 _NEEDS = {
     "tensorrt": ("tensorrt", "edgefr's `tensorrt` extra"),
@@ -27,7 +29,7 @@ _NEEDS = {
     "torch-compiled": ("torch", "edgefr's `torch` extra"),
     "onnxruntime": ("onnxruntime", "onnxruntime"),
     "numpy": ("onnx", "onnx"),
-    "native": ("onnxruntime", "onnxruntime"),
+    **dict.fromkeys(("native", *HELD_BACK), ("onnx", "onnx")),
     "openvino": ("openvino", "edgefr's `openvino` extra"),
 }
 _RTX_CAPABILITIES = (75, 80, 86, 89, 120, 121)
@@ -62,15 +64,19 @@ def gpu_problem() -> str | None:
     return None
 
 
+def _runs_on(place: str, name: str) -> bool:
+    return ("native" if name in HELD_BACK else name) in BACKENDS[place]
+
+
 def backend_problem(place: str, name: str) -> str | None:
     """Why this backend cannot run on this device, if so."""
     module, package = _NEEDS[name]
-    if name not in BACKENDS[place]:
+    if not _runs_on(place, name):
         return f"the {name} backend does not run there"
     if find_spec(module) is None:
         return f"{module} is not installed: install {package}"
-    if name == "native" and not _native.vector_level:
-        return "the native backend needs an x86 processor with AVX2"
+    if name in HELD_BACK and HELD_BACK[name] not in usable_instructions():
+        return f"this processor has only {', '.join(f'native-{each}' for each in usable_instructions())}"
     if place == "cpu":
         return None
     if problem := gpu_problem():
@@ -94,7 +100,7 @@ def choose(device: str = "auto", backend: str | None = None) -> tuple[str, str]:
     if backend not in (None, "auto", *_NEEDS):
         raise InputError(f"expected one of the backends {', '.join(_NEEDS)}, got {backend!r}")
     named, problem = None if backend == "auto" else backend, None
-    places = [place for place in BACKENDS if not named or named in BACKENDS[place]] if device == "auto" else [device]
+    places = [place for place in BACKENDS if not named or _runs_on(place, named)] if device == "auto" else [device]
     for place in places:
         for name in [named] if named else BACKENDS[place]:
             if not (found := backend_problem(place, name)):
@@ -111,7 +117,7 @@ def choose(device: str = "auto", backend: str | None = None) -> tuple[str, str]:
 def open_backend(
     device: str = "auto", backend: str | None = None, threads: int | None = None, precision: str = "auto"
 ) -> Backend:
-    """`precision` auto is fp16 on a GPU, int16 in `native`, and else fp32. On a CPU, fp16 only serves to measure it."""
+    """`precision` auto is fp16 on a GPU, int8 or int16 in `native`, and else fp32. On a CPU, fp16 is for measuring."""
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
         raise InputError(f"expected from 1 to 1024 threads, got {threads!r}")
     if precision not in ("auto", "fp32", "fp16"):
@@ -121,7 +127,7 @@ def open_backend(
     half = gpu if precision == "auto" else precision == "fp16"
     if half and not gpu and backend in (None, "auto") and name in ("native", "openvino"):
         name = choose(place, "onnxruntime")[1]
-    if half and name in ("native", "openvino", "numpy"):
+    if half and name in ("native", *HELD_BACK, "openvino", "numpy"):
         raise InputError(f"the {name} backend has no fp16")
     if name.startswith("tensorrt"):
         from edgefr.backends.trt_backend import TrtBackend
@@ -135,10 +141,10 @@ def open_backend(
         from edgefr.backends.ort_gpu import OrtGpuBackend
 
         return OrtGpuBackend(Cuda(overlap=False), half)
-    if name == "native":
+    if name.startswith("native"):
         from edgefr.backends.native import NativeBackend
 
-        return NativeBackend(Host(threads, crewed=True), int16=precision == "auto")
+        return NativeBackend(Host(threads, crewed=True, instructions=HELD_BACK.get(name)), exact=precision != "auto")
     if name == "openvino":
         from edgefr.backends.openvino_backend import OpenVinoBackend
 

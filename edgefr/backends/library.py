@@ -14,7 +14,8 @@ from edgefr.backends.base import Weights, check_output, tolerates_half
 from edgefr.graph.loading import GRAPH_CODE, load_graph
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import Model
-from edgefr.ops.device import Buffer, Host, Work
+from edgefr.ops.device import Buffer, Work
+from edgefr.ops.host import Host
 
 _CODE = (*GRAPH_CODE, __name__)
 _SMALL_BYTES = 12 * 2**20
@@ -68,7 +69,7 @@ class LibraryBackend(ABC):
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> LibraryRunner:
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> LibraryRunner:
         model, part = model.shared_network()
         graph, threads = functools.cache(partial(self._graph, model)), self.device.threads
         size = self._weights.get(model, lambda: len(graph()))

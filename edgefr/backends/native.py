@@ -1,129 +1,110 @@
-"""edgefr's own CPU kernel (kernels/conv_net.h). A network with other operators goes to ONNX Runtime."""
+"""edgefr's own CPU kernel (kernels/network). A network with other operators goes to a library, in fp32."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable
+import logging
+import math
+from collections.abc import Iterable
+from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
 from edgefr import _native
 from edgefr.backends.base import Backend, Runner, Weights, check_output, tolerates_half
-from edgefr.core.errors import ModelError
 from edgefr.graph.loading import GRAPH_CODE, load_graph
-from edgefr.graph.packed import PackedNet
+from edgefr.graph.packed import PackedNetwork, Precision
 from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import Model
-from edgefr.ops.conv_net import ConvNet
-from edgefr.ops.device import Buffer, Host, Work
+from edgefr.ops.device import Buffer, Work
+from edgefr.ops.host import Host
+from edgefr.ops.instructions import WITH_BYTE_PRODUCTS
+from edgefr.ops.network import NetworkRunner
 
-_CODE = (*GRAPH_CODE, *(f"edgefr.graph.{name}" for name in ("fusing", "packing", "packed")), __name__)
+_PACKING = ("transformers", "lowering", "building", "steps", "tensors", "memory", "rounding", "packing", "packed")
+_CODE = (*GRAPH_CODE, *(f"edgefr.graph.{name}" for name in _PACKING), __name__, _native.__name__)
 
 
-def _packed_bytes(model: Model, narrow: bool) -> bytes:
+def _packed_bytes(model: Model, shape: tuple[int, ...], precision: Precision) -> bytes:
     """Empty for a network that the kernel cannot run."""
     # These import onnx, which takes longer than the rest of a start, so they wait for a miss in the cache.
-    from edgefr.graph.fusing import NotSupportedError, fuse
+    from edgefr.graph.lowering import lower
     from edgefr.graph.packing import pack
+    from edgefr.graph.tensors import NotSupportedError
 
     try:
-        return pack(fuse(load_graph(model)), narrow)
-    except NotSupportedError:
+        return pack(lower(load_graph(model), shape), math.prod(shape), precision)
+    except NotSupportedError as error:
+        logging.getLogger("edgefr").info("the native backend leaves %s to a library: %s", model.manifest.name, error)
         return b""
 
 
-def _wide_sums_agree(host: Host, packed: PackedNet, shape: tuple[int, ...]) -> bool:
-    """Whether AVX-512 VNNI gives the very bits that AVX2 does, as sums of whole numbers have to."""
-    image, results = np.sin(np.arange(np.prod(shape), dtype=np.float32)), []
-    for wide in (False, True):
-        network = ConvNet(host, packed, shape[1], shape[2], wide)
-        results.append(np.empty(network.output_size, np.float32))
-        network.run(image.ctypes.data, results[-1].ctypes.data)
-    return np.array_equal(results[0], results[1])
+def _load(model: Model, shape: tuple[int, ...], precision: Precision) -> PackedNetwork | None:
+    entry = CacheEntry("packed", model, (shape, precision), _CODE)
+    data = entry.read_or_build(partial(_packed_bytes, model, shape, precision))
+    return PackedNetwork(data) if data else None
 
 
-class NativeRunner:
-    """Threads take whole images while there is one for each, which needs no waiting. They share any others."""
-
-    def __init__(self, host: Host, crewed: ConvNet, alone: list[ConvNet], source: Buffer, target: Buffer) -> None:
-        """`alone` has a network for each thread, or is empty."""
-        self._host, self._crewed, self._alone, self._buffers = host, crewed, alone, (source, target)
-        images = [(a.ctypes.data, b.ctypes.data) for a, b in zip(source.array, target.array, strict=True)]
-        whole = len(images) - len(images) % len(alone) if alone else 0
-        self._whole, self._shared = images[:whole], images[whole:]
+class _LibraryRunner:
+    def __init__(self, host: Host, runner: Runner) -> None:
+        self._host, self._runner = host, runner
 
     def enqueue(self, stream: int) -> None:
-        if self._whole:
-            images, networks = iter(self._whole), iter(self._alone)
-            self._host.together(lambda: _run_each(next(networks), images))
-        _run_each(self._crewed, self._shared)
-
-
-def _run_each(network: ConvNet, images: Iterable[tuple[int, int]]) -> None:
-    for source, target in images:
-        network.run(source, target)
+        self._host.outside_kernels(partial(self._runner.enqueue, stream))
 
 
 class NativeBackend:
-    name = "native+onnxruntime"
+    name = "native"
     half = False
 
-    def __init__(self, device: Host, int16: bool, weights: Weights | None = None) -> None:
-        """With `int16`, the kernel's products are in that type, except the detector's."""
-        self.device, self.int16, self._weights = device, int16, weights or Weights()
-        self._networks: dict[Hashable, ConvNet] = {}  # each has this stream's scratch memory
+    def __init__(self, device: Host, exact: bool, weights: Weights | None = None) -> None:
+        """With `exact`, every product is in fp32. The detector's always are."""
+        self.device, self._exact, self._weights = device, exact, weights or Weights()
+        self._left_to_library: set[str] = self._weights.get("left to the library", set)  # the models' hashes
 
     @functools.cached_property
     def _library(self) -> Backend:
-        from edgefr.backends.ort import OrtBackend  # which a comparison of photos never needs
+        if find_spec("onnxruntime") is None:  # as on a Jetson
+            from edgefr.backends.numpy_backend import NumpyBackend
+
+            return NumpyBackend(self.device, self._weights)
+        from edgefr.backends.ort import OrtBackend
 
         return OrtBackend(self.device, weights=self._weights)
+
+    def _precision(self, quick: bool) -> Precision:
+        if self._exact:
+            return "fp32"
+        return "int8" if quick and self.device.instructions in WITH_BYTE_PRODUCTS else "int16"
+
+    def describe(self, models: Iterable[Model], quick: bool) -> str:
+        """A library is named once it has been given one of `models`."""
+        engines, precision = self.name, str(self._precision(quick))
+        if self._left_to_library and any(model.manifest.sha256 in self._left_to_library for model in models):
+            engines += f"+{self._library.name}"
+            precision += "" if self._exact else "+fp32"
+        return f"{engines} (cpu, {self.device.instructions}, {precision})"
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> Runner:
-        shape = source.shape[1:]
-        if (loaded := self._weights.get(("native", model), lambda: self._load(model, shape))) is None:
-            return self._library.runner(model, source, target)
-        threads = self.device.threads
-        crewed, *alone = (
-            self._planned(model, *loaded, shape, thread)
-            for thread in (None, *range(threads if 1 < threads <= source.shape[0] else 0))
-        )
-        check_output(model, (1, crewed.output_size), target.shape[1:])
-        return NativeRunner(self.device, crewed, alone, source, target)
-
-    def _planned(
-        self, model: Model, packed: PackedNet, wide: bool, shape: tuple[int, ...], thread: int | None
-    ) -> ConvNet:
-        """For one thread to run alone, or with no `thread` for the crew."""
-        if (key := (model, shape, thread)) not in self._networks:
-            try:
-                self._networks[key] = ConvNet(
-                    self.device if thread is None else Host(), packed, shape[1], shape[2], wide
-                )
-            except ModelError as error:
-                raise ModelError(f"cannot run {model.manifest.name}: {error}") from None
-        return self._networks[key]
-
-    def _load(self, model: Model, shape: tuple[int, ...]) -> tuple[PackedNet, bool] | None:
-        """The weights, and whether to sum with AVX-512 VNNI."""
-        if model.manifest.backbone is not None:  # a transformer, and too large to read only to find that out
-            return None
-        narrow = self.int16 and tolerates_half(model)
-        if not (data := CacheEntry("packed", model, narrow, _CODE).read_or_build(lambda: _packed_bytes(model, narrow))):
-            return None
-        packed = PackedNet(data)
-        return packed, narrow and _native.vector_level > 1 and _wide_sums_agree(self.device, packed, shape)
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> Runner:
+        form = (model, source.shape[1:], self._precision(quick) if tolerates_half(model) else "fp32")
+        if (packed := self._weights.get(("native", *form), partial(_load, *form))) is None:
+            self._left_to_library.add(model.manifest.sha256)
+            return _LibraryRunner(self.device, self._library.runner(model, source, target))
+        check_output(model, (1, packed.sizes.output), target.shape[1:])
+        return NetworkRunner(self.device, packed, source, target)
 
     def capture(self, work: Work) -> Work:
-        return work
+        return self.device.capture(work)
 
     def on_new_stream(self) -> NativeBackend:
-        return NativeBackend(self.device.new_stream(), self.int16, self._weights)
+        stream = NativeBackend(self.device.new_stream(), self._exact, self._weights)
+        stream._left_to_library = self._left_to_library  # which outlasts `close`
+        return stream
 
     def close(self) -> None:
         self._weights.clear()
-        self._networks.clear()
         self.device.close()

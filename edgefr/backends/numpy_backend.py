@@ -72,7 +72,7 @@ class NumpyBackend:
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> NumpyRunner:
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> NumpyRunner:
         def load() -> ReferenceEvaluator:
             graph = onnx.load_model_from_string(load_graph(model).serialize())
             return ReferenceEvaluator(graph, new_ops=[Conv, MaxPool])

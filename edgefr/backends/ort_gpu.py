@@ -79,7 +79,7 @@ class OrtGpuBackend:
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float16 if self.half and tolerates_half(model) else np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> BoundRunner:
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> BoundRunner:
         if model not in self._sessions:
             self._sessions[model] = cuda_session(model, source.dtype == np.float16, self._index, self.device.stream)
         return BoundRunner(self._sessions[model], "cuda", self._index, source, target)

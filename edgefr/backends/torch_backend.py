@@ -66,7 +66,7 @@ class TorchBackend:
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float16 if self._gpu and self.half and tolerates_half(model) else np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> TorchRunner:
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> TorchRunner:
         def load() -> TorchGraph:
             precision = torch.float16 if self.half and tolerates_half(model) else torch.float32
             network = TorchGraph(load_graph(model), model.manifest.name, torch.device(self.device.name), precision)

@@ -75,7 +75,7 @@ class TrtBackend:
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float16 if self._engines.half(model) else np.float32)
 
-    def runner(self, model: Model, source: Buffer, target: Buffer) -> TrtRunner:
+    def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> TrtRunner:
         key = (model, profile_for(model, source.shape))
         return TrtRunner(self, self._weights.get(key, lambda: LoadedEngine(self._engines, *key)), source, target)
 

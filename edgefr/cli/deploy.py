@@ -114,7 +114,7 @@ def doctor(args: Arguments) -> int:
     """Report on this machine, and hold each installed backend and kernel to a reference. It downloads nothing."""
     from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
     from edgefr.ops.cuda import Cuda
-    from edgefr.ops.device import Host
+    from edgefr.ops.host import Host
     from edgefr.tools.doctor import system
     from edgefr.tools.doctor.checks import check_backends, check_kernels
 

@@ -163,5 +163,5 @@ def eval_identify(args: Arguments) -> int:
     lines = [f"{data['photos']} photos of {data['subjects']} subjects; {left_out}"]
     for policy, title in _POLICY_TITLES.items():
         lines += [f"entries  {title}", *(_rates_line(row["size"], row[policy]) for row in data["sizes"])]
-    report(args, data | dict(pipeline.origin), *lines)
+    report(args, data | dict(pipeline.crop_origin(pipeline.pack.embedder)), *lines)
     return DONE

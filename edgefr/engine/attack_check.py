@@ -26,7 +26,7 @@ def check_attack(pipeline: Pipeline, frames: Sequence[Analysis]) -> list[Analysi
     for frame in _in_the_more_suspect_order(pipeline, frames):
         scores = list(frame.pad_scores)
         for model, crop in zip(pack.slow_pad, frame.pad_crops[len(pack.quick_pad) :], strict=True):
-            scores.append(float(attack_scores(model, pipeline.run_crops(model, [crop])[0, 0])))
+            scores.append(float(attack_scores(model, pipeline.run_crops(model, [crop], quick=True)[0, 0])))
         checked.append(replace(frame, attack_score=pack.fused(scores), pad_scores=tuple(scores)))
     return checked
 
@@ -41,7 +41,7 @@ def _in_the_more_suspect_order(pipeline: Pipeline, frames: Sequence[Analysis]) -
         if model.manifest.input.either_order:
             for own in crops:
                 own[index] = own[index][..., ::-1]
-            logits = pipeline.run_in_batches_of(_BATCH, model, [own[index] for own in crops])
+            logits = pipeline.run_in_batches_of(_BATCH, model, [own[index] for own in crops], quick=True)
             scores[:, index] = attack_scores(model, logits)
     swapped = (
         replace(frame, pad_scores=tuple(row.tolist()), pad_crops=tuple(own))
@@ -53,7 +53,7 @@ def _in_the_more_suspect_order(pipeline: Pipeline, frames: Sequence[Analysis]) -
 def load_slow_pad(pipeline: Pipeline) -> None:
     """So that a missing model fails before a transaction begins, and no traveller waits for it to load."""
     for model in pipeline.pack.slow_pad:
-        pipeline.run_crops(model, [np.zeros((model.crop.size, model.crop.size, 3), np.uint8)])
+        pipeline.run_crops(model, [np.zeros((model.crop.size, model.crop.size, 3), np.uint8)], quick=True)
 
 
 def analyze_for_attack(pipeline: Pipeline, picture: Picture, search: bool) -> Analysis:

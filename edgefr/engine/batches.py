@@ -28,11 +28,11 @@ _KEPT_PIXELS = 192 * 112**2
 class _BatchNetwork:
     """One network, planned for `count` images."""
 
-    def __init__(self, backend: Backend, model: Model, count: int) -> None:
+    def __init__(self, backend: Backend, model: Model, count: int, quick: bool) -> None:
         self._model, self._device, size = model, backend.device, model.crop.size
         self._input = self._device.buffer((count, 3, size, size), backend.input_type(model))
         self._output = self._device.buffer((count, model.manifest.output.width), np.float32, mirrored=True)
-        runner, device, output = backend.runner(model, self._input, self._output), self._device, self._output
+        runner, device, output = backend.runner(model, self._input, self._output, quick), self._device, self._output
 
         def enqueue() -> None:
             runner.enqueue(device.stream)
@@ -54,10 +54,10 @@ class BatchRunner:
         self._networks: Recent[_BatchNetwork] = Recent(_KEPT_PIXELS)
         self._banks: Recent[FilterBank] = Recent(_KEPT_PIXELS)
 
-    def run_masked(self, model: Model, crops: np.ndarray, bands: Bands | None) -> np.ndarray:
+    def run_masked(self, model: Model, crops: np.ndarray, bands: Bands | None, quick: bool) -> np.ndarray:
         """(crops, slots, output width): slot 0 for the crop itself, then one without each band."""
         images, step = self._masked(model, crops, bands, self._backend.input_type(model)), self._batch_size(model)
-        outputs = self._run(model, (images[start : start + step] for start in range(0, len(images), step)))
+        outputs = self._run(model, (images[start : start + step] for start in range(0, len(images), step)), quick)
         return outputs.reshape(len(crops), -1, outputs.shape[1])
 
     def run_variants(self, model: Model, pair: np.ndarray, bands: Bands, make: MakeVariants) -> np.ndarray:
@@ -84,13 +84,16 @@ class BatchRunner:
         bank.mask(crops)
         return bank.out.array
 
-    def _run(self, model: Model, batches: Iterable[Any]) -> np.ndarray:
+    def _run(self, model: Model, batches: Iterable[Any], quick: bool = False) -> np.ndarray:
         outputs = []
         for images in batches:
             if self._give_way:
                 self._give_way()
-            plan, pixels = partial(_BatchNetwork, self._backend, model, len(images)), len(images) * model.crop.size**2
-            network = self._networks.get((model, len(images)), plan, pixels)
+            plan, pixels = (
+                partial(_BatchNetwork, self._backend, model, len(images), quick),
+                len(images) * model.crop.size**2,
+            )
+            network = self._networks.get((model, len(images), quick), plan, pixels)
             with self._health.timing(len(images)):
                 outputs.append(network.run(images))
         return np.concatenate(outputs)

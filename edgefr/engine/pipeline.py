@@ -20,7 +20,16 @@ from edgefr.engine.health import Health, Network
 from edgefr.engine.photo_search import find_main_face, find_other_faces, search_photo
 from edgefr.engine.plans import Plan, PlanRunner
 from edgefr.engine.scores import attack_scores, similarity, unit
-from edgefr.engine.stages import BalanceWhite, CropFace, FindFace, FrameBuffers, RunNetwork, Stage, TakeGlance
+from edgefr.engine.stages import (
+    BalanceWhite,
+    CropFace,
+    FindFace,
+    FrameBuffers,
+    MeasureQuality,
+    RunNetwork,
+    Stage,
+    TakeGlance,
+)
 from edgefr.engine.views import frame_view
 from edgefr.media.bars import picture_window
 from edgefr.media.frames import Frame, as_photo
@@ -50,7 +59,6 @@ class Pipeline:
         """`give_way` is called between the steps of a batch, and may wait. `health` is told how each model does."""
         self._health, self._detecting = health or Health(), Network(pack.detector)
         self.pack, self.backend, self.settings = pack, backend, settings or Settings()
-        self.origin = Origin(pack=pack.name, backend=describe(backend))
         self._device = backend.device
         self._batches, self._reducer = BatchRunner(backend, self._health, give_way), Reducer(backend.device)
         self._detectors: dict[tuple[int, int], FindFace] = {}
@@ -59,6 +67,15 @@ class Pipeline:
             self._buffers = FrameBuffers(self._device, (pack.embedder, *pack.pad))
             self._align = CropFace("embed", backend, pack.embedder, self._buffers)
         self._plans = PlanRunner(backend, self._buffers, self._health)
+
+    @property
+    def origin(self) -> Origin:
+        """Of a frame's results."""
+        return Origin(pack=self.pack.name, backend=describe(self.backend, self.pack.models))
+
+    def crop_origin(self, *models: Model) -> Origin:
+        """Of what `run_crops` gives for `models`."""
+        return Origin(pack=self.pack.name, backend=describe(self.backend, models, quick=False))
 
     # A camera frame.
 
@@ -97,7 +114,9 @@ class Pipeline:
             return Analysis(
                 **self.origin,
                 face=face,
-                quality=quality.assess(face, crop, embedding, window, small_copy, self.pack, settings),
+                quality=quality.assess(
+                    face, self._measure.measures(), embedding, window, small_copy, self.pack, settings
+                ),
                 attack_score=self.pack.fused(pad_scores),
                 embedding=embedding,
                 crop=crop,
@@ -160,21 +179,31 @@ class Pipeline:
 
     # Finished crops.
 
-    def run_crops(self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
-        """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band."""
+    def run_crops(
+        self, model: Model, crops: Sequence[np.ndarray], bands: Bands | None = None, quick: bool = False
+    ) -> np.ndarray:
+        """The model's outputs, (crops, slots, width): slot 0 for the crop itself, then one without each band.
+
+        `quick` computes them as a frame's are, which may be too coarsely for an explanation.
+        """
         network = Network(model, for_crops=True)
         with self._on_device(network):
-            outputs = self._batches.run_masked(model, np.asarray(crops), bands)
+            outputs = self._batches.run_masked(model, np.asarray(crops), bands, quick)
             if model == self.pack.embedder:
                 unit(outputs)  # which raises for an embedding of zeros
         self._health.note_success([network])
         return outputs
 
-    def run_in_batches_of(self, size: int, model: Model, crops: Sequence[np.ndarray]) -> np.ndarray:
+    def run_in_batches_of(
+        self, size: int, model: Model, crops: Sequence[np.ndarray], quick: bool = False
+    ) -> np.ndarray:
         """(crops, width). A GPU needs a new plan for each size of batch, so there a short batch is filled up."""
         spare = [] if self._device.runs_at_once else [crops[0]] * (-len(crops) % size)
         filled = [*crops, *spare]
-        outputs = [self.run_crops(model, filled[start : start + size])[:, 0] for start in range(0, len(filled), size)]
+        outputs = [
+            self.run_crops(model, filled[start : start + size], quick=quick)[:, 0]
+            for start in range(0, len(filled), size)
+        ]
         return np.concatenate(outputs)[: len(crops)]
 
     def embed(self, crops: Sequence[np.ndarray], bands: Bands | None = None) -> np.ndarray:
@@ -189,8 +218,11 @@ class Pipeline:
     # The stages, and the plans that are made of them.
 
     def _frame_plan(self, embed: bool) -> Plan:
-        branches = (self._embed if embed else self._align, *self._pads, *self._slow_pad_crops)
-        return Plan(then=self._balance, side_by_side=branches)
+        pads: tuple[Stage, ...] = (*self._pads, *self._slow_pad_crops)
+        if not self._device.runs_at_once:
+            return Plan(then=self._balance, side_by_side=(self._embed if embed else self._align, *pads))
+        embedding = (self._embed,) if embed else ()
+        return Plan(then=(*self._balance, self._align), side_by_side=(*embedding, *pads, self._measure))
 
     def _face_networks(self, embed: bool) -> list[Network]:
         return [Network(model) for model in (*[self.pack.embedder] * embed, *self.pack.quick_pad)]
@@ -241,7 +273,11 @@ class Pipeline:
 
     @cached_property
     def _embed(self) -> RunNetwork:
-        return RunNetwork(self.backend, self._align, self._buffers)
+        return RunNetwork(self.backend, self._align, self._buffers, crops=not self._device.runs_at_once)
+
+    @cached_property
+    def _measure(self) -> MeasureQuality:
+        return MeasureQuality(self._device, self._align)
 
     @cached_property
     def _pad_crops(self) -> tuple[CropFace, ...]:

@@ -1,4 +1,4 @@
-"""A plan says which stages run, and in what order. It is captured once, on a GPU as one graph, and then replayed."""
+"""A plan says which stages run, and in what order. It is captured once, and then replayed in one call."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 
 from edgefr.backends.base import Backend
 from edgefr.core.recent import Recent
-from edgefr.core.results import Timings, stopwatch
+from edgefr.core.results import Timings
 from edgefr.engine.health import Health
 from edgefr.engine.stages import FindFace, FrameBuffers, Stage
 from edgefr.ops.device import Device, Work
@@ -20,14 +20,14 @@ class Plan:
     find_face: FindFace | None = None  # without it, the face is given
     glance: Stage | None = None  # after that, with a face or without
     then: tuple[Stage, ...] = ()  # one after another, if there is a face
-    side_by_side: tuple[Stage, ...] = ()  # after those
+    side_by_side: tuple[Stage, ...] = ()  # after those, the longest first
 
 
 class PlanRunner:
     def __init__(self, backend: Backend, buffers: FrameBuffers, health: Health) -> None:
         self._backend, self._buffers, self._health = backend, buffers, health
         self._captured: Recent[Work] = Recent(_KEPT)
-        self.timings: Timings = {}  # summed until it is cleared. On a GPU the stages are one graph, and have none
+        self.timings: Timings = {}  # summed until it is cleared
 
     def run(self, plan: Plan) -> None:
         """When it returns, the plan's results are on the host."""
@@ -41,8 +41,12 @@ class PlanRunner:
 
 def _enqueue(plan: Plan, device: Device, buffers: FrameBuffers, timings: Timings) -> None:
     def run(stage: Stage) -> None:
-        with stopwatch(timings if device.runs_at_once else {}, stage.name):
-            stage.enqueue()
+        device.timed(timings, stage.name, stage.enqueue)
+
+    def run_on_face() -> None:
+        for stage in plan.then:
+            run(stage)
+        device.branches([partial(run, stage) for stage in plan.side_by_side])
 
     if plan.find_face is None:
         device.upload(buffers.face)
@@ -51,9 +55,6 @@ def _enqueue(plan: Plan, device: Device, buffers: FrameBuffers, timings: Timings
         run(plan.find_face)
     if plan.glance is not None:
         run(plan.glance)
-    # A device that only enqueues cannot know yet whether there is a face, so it always goes on.
-    if plan.side_by_side and (not device.runs_at_once or buffers.face.host["count"] > 0):
-        for stage in plan.then:
-            run(stage)
-        device.branches([partial(run, stage) for stage in plan.side_by_side])
+    if plan.side_by_side:
+        device.if_positive(buffers.face_count, run_on_face)
     device.download(buffers.results.whole if plan.side_by_side else buffers.face)

@@ -16,9 +16,10 @@ import numpy as np
 from edgefr.core.results import Face, Prompt, Quality
 from edgefr.core.settings import QualitySettings, Settings
 from edgefr.engine.collapse import collapse_of
-from edgefr.engine.measures import FacePixels, colourfulness
+from edgefr.engine.measures import ReferencePixels, colourfulness
 from edgefr.media.frames import Window
 from edgefr.models.pack import Pack
+from edgefr.ops.measure_face import Measures
 
 # A frame's first problem in this order gives the prompt.
 _PROMPTS = {
@@ -62,14 +63,14 @@ _MID_GREY = 100  # a face with no contrast is dark under this level, and washed 
 
 def assess(
     face: Face,
-    crop: np.ndarray,
+    pixels: Measures,
     embedding: np.ndarray | None,
     window: Window,
     small_copy: Callable[[], np.ndarray],
     pack: Pack,
     settings: Settings,
 ) -> Quality:
-    """The quality of a camera frame, whose picture lies in `window`. `crop` is its aligned face."""
+    """The quality of a camera frame, whose picture lies in `window`. `pixels` are those of its aligned face."""
     (left, top, width, height), limits = face.box, settings.quality
     across = min(left + width, window.right) - max(left, window.left)
     down = min(top + height, window.bottom) - max(top, window.top)
@@ -77,7 +78,6 @@ def assess(
     surroundings = min((window.right - window.left) / width, (window.bottom - window.top) / height)
     seen_by_pad = max(1 if model.crop.rule == "aligned" else model.crop.scale for model in pack.pad)
 
-    pixels = FacePixels(crop)
     sharpness, turn = pixels.sharpness, _turn(face)
     passed = {
         "too_small": width >= limits.min_width,
@@ -85,7 +85,7 @@ def assess(
         "cut_off": inside >= limits.min_inside,
         "dark": pixels.brightness >= limits.min_brightness,
         # A grey print before a colour camera is for PAD to judge, so the whole frame has to be grey too.
-        "pad_needs_colour": colourfulness(crop) >= limits.min_colour
+        "pad_needs_colour": pixels.colourfulness >= limits.min_colour
         or colourfulness(small_copy()) >= limits.min_colour,
         "blurred": sharpness >= limits.min_sharpness,
         "tilted": _roll(face) <= limits.max_roll and _tilt(face, pixels, pack) <= limits.max_tilt,
@@ -124,17 +124,17 @@ def judge_reference(
     """`reference_problems`, for an embedding whose pulls are known."""
     if crop is None:
         return tuple(name for name, pull in pulls.items() if pull > limits.max_pull)
-    pixels = FacePixels(crop)
+    pixels = ReferencePixels(crop)
     failed = {
         "too_small": face_width < limits.min_reference_width,
-        "photocopied": pixels.midtones < limits.min_midtones and pixels.contrast > limits.photocopy_contrast,
+        "photocopied": pixels.midtones < limits.min_midtones and pixels.common.contrast > limits.photocopy_contrast,
         "blurred": pixels.detail < limits.min_detail,
     }
     hinted = {
         "blurred": pixels.detail < limits.suspect_detail or pixels.smear > limits.suspect_smear,
-        "noisy": pixels.sharpness > limits.suspect_sharpness,
+        "noisy": pixels.common.sharpness > limits.suspect_sharpness,
     }
-    found = {name for name, bad in failed.items() if bad} | _lost_features(pixels, pulls, hinted, limits)
+    found = {name for name, bad in failed.items() if bad} | _lost_features(pixels.common, pulls, hinted, limits)
     if not found and pixels.blockiness > limits.max_blockiness:  # a cloth or a lens is flat too, and is named first
         return ("pixelated",)
     return tuple(name for name in REFERENCE_CAUSES if name in found)
@@ -145,7 +145,7 @@ def _pulls(pack: Pack, embedding: np.ndarray | None) -> dict[str, float]:
 
 
 def _lost_features(
-    pixels: FacePixels, pulls: Mapping[str, float], hinted: Mapping[str, bool], limits: QualitySettings
+    pixels: Measures, pulls: Mapping[str, float], hinted: Mapping[str, bool], limits: QualitySettings
 ) -> set[str]:
     """The problems that frames and references share. `hinted` says which others the pixels hint at."""
     faded = "dark" if pixels.brightness < _MID_GREY else "washed_out"
@@ -180,7 +180,7 @@ def _roll(face: Face) -> float:
     return abs(math.degrees(cmath.phase(right_eye - left_eye + right_corner - left_corner)))
 
 
-def _tilt(face: Face, pixels: FacePixels, pack: Pack) -> float:
+def _tilt(face: Face, pixels: Measures, pack: Pack) -> float:
     """The sum of three signs of a tilted head or camera, none of which is enough alone.
 
     They are the roll that the landmarks admit, the roll that is left in the aligned crop, and the detector's doubt.

@@ -57,7 +57,6 @@ class Scheduler:
 
     def __init__(self, pack: Pack, backend: Backend, settings: Settings) -> None:
         self.pack, self.settings, self._backend = pack, settings, backend
-        self.origin = Origin(pack=pack.name, backend=describe(backend))
         self.health = Health()
         self.closed = False
         self._pace = _BackgroundPace()
@@ -66,6 +65,11 @@ class Scheduler:
         self.restart()
         restart_after_fork(self)
         weakref.finalize(self, _wait_for_all, self._jobs, self.health)  # a thread in a kernel at the exit would abort
+
+    @property
+    def origin(self) -> Origin:
+        """Of a frame's results, and so of a decision."""
+        return Origin(pack=self.pack.name, backend=describe(self._backend, self.pack.models))
 
     def restart(self) -> None:
         device = self._backend.device

@@ -17,9 +17,11 @@ from edgefr.models.manifest import Input, Model
 from edgefr.models.pairs import members_of
 from edgefr.ops.choose_face import ChooseFace
 from edgefr.ops.crop import crop
-from edgefr.ops.device import Buffer, Device, Host, ResultBlock
+from edgefr.ops.device import Buffer, Device, ResultBlock
 from edgefr.ops.glance import GLANCE_SIDE, glance
+from edgefr.ops.host import Host, launch_alone
 from edgefr.ops.letterbox import letterbox
+from edgefr.ops.measure_face import MeasureFace, Measures
 from edgefr.ops.scene import FACE, SCENE, set_picture
 from edgefr.ops.white_balance import white_balance
 
@@ -39,6 +41,7 @@ class FrameBuffers:
         self.scene = device.buffer((), SCENE, mirrored=True)
         self.results = ResultBlock(device, FACE.itemsize + GLANCE_SIDE**2 + size, parts=2 + 2 * len(models))
         self.face = self.results.take((), FACE)
+        self.face_count = self.face.part(FACE.fields["count"][1], (), np.int32)  # type: ignore[index]
         self.glance = self.results.take((GLANCE_SIDE**2,), np.uint8)
 
 
@@ -102,9 +105,9 @@ class CropFace:
         self.name, self.network, self.models = name, network, members_of(network)
         device, size, kind = backend.device, network.crop.size, backend.input_type(network)
         self.input = device.buffer((1, 3 * len(self.models), size, size), kind)
-        self._pixels = [buffers.results.take((size, size, 3), np.uint8) for _ in self.models]
+        self.pixels = [buffers.results.take((size, size, 3), np.uint8) for _ in self.models]
         self._launches = []
-        for index, (model, pixels) in enumerate(zip(self.models, self._pixels, strict=True)):
+        for index, (model, pixels) in enumerate(zip(self.models, self.pixels, strict=True)):
             planes = self.input.part(index * 3 * size**2 * kind.itemsize, (1, 3, size, size), kind)
             self._launches.append(crop(device, buffers.scene, buffers.face, model.manifest.input, pixels, planes))
 
@@ -114,19 +117,20 @@ class CropFace:
 
     def crops(self) -> list[np.ndarray]:
         """Each model's BGR crop, once the results have been downloaded."""
-        return [pixels.host.copy() for pixels in self._pixels]
+        return [pixels.host.copy() for pixels in self.pixels]
 
 
 class RunNetwork:
-    """Crops the face, and runs the network on it."""
+    """Runs a network on the face, which it first crops unless `cropping` is a stage of its own."""
 
-    def __init__(self, backend: Backend, cropping: CropFace, buffers: FrameBuffers) -> None:
-        self.name, self._cropping, self._device = cropping.name, cropping, backend.device
+    def __init__(self, backend: Backend, cropping: CropFace, buffers: FrameBuffers, crops: bool = True) -> None:
+        self.name, self._cropping, self._device, self._crops = cropping.name, cropping, backend.device, crops
         self._output: Buffer = buffers.results.take((1, cropping.network.manifest.output.width), np.float32)
-        self._runner = backend.runner(cropping.network, cropping.input, self._output)
+        self._runner = backend.runner(cropping.network, cropping.input, self._output, quick=True)
 
     def enqueue(self) -> None:
-        self._cropping.enqueue()
+        if self._crops:
+            self._cropping.enqueue()
         self._runner.enqueue(self._device.stream)
 
     def outputs(self) -> list[np.ndarray]:
@@ -136,6 +140,24 @@ class RunNetwork:
             found.append(finite_copy(model, self._output.host[0, start : start + model.manifest.output.width]))
             start += model.manifest.output.width
         return found
+
+
+class MeasureQuality:
+    """Measures the pixels of the aligned face. On a CPU it is a stage. A GPU's results are measured on the host."""
+
+    name = "quality"
+
+    def __init__(self, device: Device, aligned: CropFace) -> None:
+        self._device, self._job = device, MeasureFace(aligned.pixels[0].host)
+
+    def enqueue(self) -> None:
+        self._device.launch("measure_face", self._job.parameters)
+
+    def measures(self) -> Measures:
+        """Once the results have been downloaded."""
+        if not self._device.runs_at_once:
+            launch_alone("measure_face", self._job.parameters)
+        return self._job.measures()
 
 
 def cut_out(picture: np.ndarray, box: Sequence[float], spec: Input) -> np.ndarray:

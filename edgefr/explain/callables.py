@@ -15,7 +15,7 @@ from edgefr.explain.influence import Explanation
 from edgefr.explain.masking import assemble
 from edgefr.media.images import ImageLike, load_image
 from edgefr.models.manifest import Crop, Input
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.mask_bands import FilterBank
 
 _BATCH = 32

@@ -78,10 +78,10 @@ def _insight(pipeline: Pipeline, frame: Analysis) -> dict[str, Any]:
 def _explanation(pipeline: Pipeline, kind: Kind, scores: np.ndarray, bands: Bands, **more: Any) -> Explanation:
     pack = pipeline.pack
     if kind == "attack":
-        return assemble(kind, scores, bands, pack.attack_threshold, None, pipeline.origin, **more)
+        return assemble(kind, scores, bands, pack.attack_threshold, None, pipeline.crop_origin(*pack.pad), **more)
     typical, score = pack.typical(bands.width, bands.norm), float(scores[0])
     more |= {"fmr": pack.fmr(score), "fmr_is_bound": pack.fmr_is_bound(score)}
-    return assemble(kind, scores, bands, pack.match_threshold, typical, pipeline.origin, **more)
+    return assemble(kind, scores, bands, pack.match_threshold, typical, pipeline.crop_origin(pack.embedder), **more)
 
 
 def assemble(

@@ -1,42 +1,30 @@
-"""A network as kernels/conv_net.h runs it, and as the cache holds it. Reading one does not need onnx."""
+"""A network as kernels/network runs it, and as the cache holds it. Reading one does not need onnx."""
 
 from __future__ import annotations
 
-import enum
+from typing import Literal
 
 import msgspec
 import numpy as np
 
+from edgefr import _native
+
 PANEL = 16  # kPanel
 ALIGNMENT = 64  # bytes: a vector that lies across two cache lines costs two loads
+STEP = _native.layouts["step"]
+
+Precision = Literal["fp32", "int16", "int8"]  # of the products
 
 
-class Gather(enum.IntEnum):
-    """Step::Gather"""
+class Sizes(msgspec.Struct, frozen=True):
+    """All but `steps` count words of four bytes."""
 
-    COPY, PLANES, WINDOW, DEPTHWISE, MAX_POOL, MEAN, SUM, GATE, MATRIX, OUTPUT = range(10)
-
-
-class PackedStep(msgspec.Struct, array_like=True):
-    """See `Step` in the kernel. A tensor has the number of the step that writes it, and −1 is the input or none."""
-
-    gather: int
-    source: int
-    channels: int  # of its output, padded
-    depth: int
-    kernel: int = 1
-    stride: int = 1
-    pad: int = 0
-    other: int = -1
-    shortcut: int = -1
-    narrow: bool = False
-    taps: int = -1  # these three are offsets in the values, in bytes
-    weights: int = -1
-    activation: int = -1
-
-    @property
-    def reads(self) -> tuple[int, int, int]:
-        return self.source, self.other, self.shortcut
+    steps: int
+    input: int
+    output: int
+    tensors: int
+    scratch: int  # of each thread, as the stripes are
+    stripes: int
 
 
 def aligned(size: int) -> np.ndarray:
@@ -45,16 +33,18 @@ def aligned(size: int) -> np.ndarray:
     return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
-class PackedNet:
-    """Any number of `ConvNet`s may share one."""
+class PackedNetwork:
+    """One network at one size of input. It never changes, so any number of threads may run it."""
 
     def __init__(self, data: bytes) -> None:
-        end = 4 + int.from_bytes(data[:4], "little")
-        self.steps = msgspec.msgpack.decode(data[4:end], type=list[PackedStep])
-        self.values = aligned(len(data) - end)
-        self.values[:] = np.frombuffer(data, np.uint8, offset=end)
+        start = 4 + int.from_bytes(data[:4], "little")
+        self.sizes = msgspec.msgpack.decode(data[4:start], type=Sizes)
+        self.steps = np.frombuffer(data, STEP, self.sizes.steps, start).copy()
+        constants = np.frombuffer(data, np.uint8, offset=start + self.steps.nbytes)
+        self.constants = aligned(len(constants))
+        self.constants[:] = constants
 
 
-def packed_bytes(steps: list[PackedStep], values: list[bytes]) -> bytes:
-    head = msgspec.msgpack.encode(steps)
-    return b"".join([len(head).to_bytes(4, "little"), head, *values])
+def packed_bytes(sizes: Sizes, steps: np.ndarray, constants: list[bytes]) -> bytes:
+    head = msgspec.msgpack.encode(sizes)
+    return b"".join([len(head).to_bytes(4, "little"), head, steps.tobytes(), *constants])

@@ -1,88 +1,141 @@
-"""Lays fused layers' weights out for kernels/conv_net.h, in float32 or narrowed to 16 bits."""
+"""Writes a network's steps as the structs of kernels/network/steps.h, and lays their weights out."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from edgefr.graph.fusing import Layer, Linear
-from edgefr.graph.packed import ALIGNMENT, PANEL, Gather, PackedStep, packed_bytes
+from edgefr import _native
+from edgefr.graph.memory import MemoryPlan, plan_memory
+from edgefr.graph.packed import ALIGNMENT, PANEL, STEP, Precision, Sizes, packed_bytes
+from edgefr.graph.rounding import Rounded, to_bytes, to_shorts
+from edgefr.graph.steps import Gather, Layer, Step, Sweep, Weights
+from edgefr.graph.tensors import Block, Space, Tensor, padded
 
-_LENGTH = 32000  # of an output's int16 weights, as of a pixel's values
-_LEAST_NARROW = 32  # inputs and outputs, under which rounding costs more than int16 saves
-_ROUNDED_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]  # in which `round_pixels` writes channels
+_PRODUCTS = (None, "float32", "int16", "int8")  # Layer::Product
+_LEAST_ROUNDED = 32  # inputs and outputs, under which rounding costs more than it saves
+_LEAST_IN_BYTES = 2**20  # multiply-adds, under which int8 adds as much error and saves only a microsecond or two
+_MOST_ROUNDED = 2**16  # inputs, over which a sum could overflow
 
 
-def _whole_panels(count: int) -> int:
-    return count + -count % PANEL
-
-
-def _padded(array: np.ndarray, *axes: int) -> np.ndarray:
+def _in_panels(array: np.ndarray, *axes: int) -> np.ndarray:
     return np.pad(array, [(0, -size % PANEL * (axis in axes)) for axis, size in enumerate(array.shape)])
 
 
-def _activation(linear: Linear) -> list[np.ndarray]:
-    slopes = np.ones(len(linear.bias)) if linear.slopes is None else linear.slopes.astype(np.float64)
-    return [_padded(values, 0) for values in (linear.bias, (1 + slopes) / 2, (1 - slopes) / 2)]
+def _activation(weights: Weights) -> list[np.ndarray]:
+    """The bias, and the slope less one."""
+    slopes = np.ones(len(weights.bias)) if weights.slopes is None else weights.slopes
+    return [_in_panels(weights.bias, 0), _in_panels(slopes - 1, 0)]
 
 
-def _lengths(matrix: np.ndarray, axis: int) -> np.ndarray:
-    return np.sqrt(np.square(matrix, dtype=np.float64).sum(axis))
+class _Packer:
+    def __init__(self, memory: MemoryPlan, precision: Precision) -> None:
+        self._memory, self._precision = memory, precision
+        self._stored: dict[Block, tuple[int, int]] = {}
+        self.constants: list[bytes] = []
+        self._stored_words = 0
+
+    def _store(self, array: np.ndarray) -> tuple[int, int]:
+        start = self._stored_words
+        self.constants.append(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
+        self._stored_words += len(self.constants[-1]) // 4
+        return Space.CONSTANTS, start
+
+    def _store_floats(self, *arrays: np.ndarray) -> tuple[int, int]:
+        return self._store(np.concatenate(arrays, axis=None).astype(np.float32))
+
+    def _place(self, tensor: Tensor) -> tuple[int, int]:
+        block = tensor.block
+        if block.space == Space.CONSTANTS and block not in self._stored:
+            self._stored[block] = self._store(block.words)
+        space, offset = self._stored.get(block) or self._memory.places.get(block, (block.space, 0))
+        return space, offset + tensor.offset
+
+    def _map(self, tensor: Tensor) -> tuple[Any, ...]:
+        batch, down, across, between = tensor.strides
+        return self._place(tensor), *tensor.shape[1:], batch, down, across if tensor.shape[2] > 1 else down, between
+
+    def fill_sweep(self, struct: Any, sweep: Sweep) -> None:
+        struct["operation"], struct["function"] = sweep.operation, sweep.function
+        struct["shape"], struct["written"] = sweep.reads[0].shape, sweep.written
+        for name, tensor in zip(("out", "first", "second"), (sweep.out, *sweep.reads), strict=False):
+            struct[name] = self._place(tensor), tensor.strides
+
+    def fill_layer(self, struct: Any, layer: Layer) -> None:
+        window = layer.window
+        struct["gather"], struct["function"], struct["epsilon"] = layer.gather, layer.function, layer.epsilon
+        struct["kernel"], struct["stride"], struct["pad"] = window.kernel, window.stride, window.pads[:2]
+        struct["batch"], struct["depth"] = layer.source.shape[0], layer.source.shape[3]
+        for name, tensor in (("in", layer.source), ("out", layer.out), ("shortcut", layer.shortcut)):
+            if tensor is not None:
+                struct[name] = self._map(tensor)
+        struct["chained"] = struct["out"]["start"]["space"] == Space.STRIPES
+        struct["stripe_rows"] = self._memory.stripe_rows.get(layer, 0)
+        gains = None
+        if isinstance(layer.product, Tensor):
+            self._fill_tensor_product(struct, layer.product)
+        elif layer.product is not None:
+            gains = self._fill_product(struct, layer, layer.product)
+        if layer.taps is not None:  # which take the gains, since they are positive and a PReLU lets them through
+            taps = _in_panels(layer.taps.kernel.reshape(len(layer.taps.bias), -1), 0).T
+            bias, slopes = _activation(layer.taps)
+            gains = np.ones(len(bias)) if gains is None else gains
+            struct["taps"] = self._store_floats(taps * gains, bias * gains, slopes)
+        elif gains is not None:
+            struct["gains"] = self._store_floats(gains)
+
+    def _fill_tensor_product(self, struct: Any, matrices: Tensor) -> None:
+        struct["product"], struct["weights"] = _PRODUCTS.index("float32"), self._place(matrices)
+        struct["weight_batch"], struct["weight_turn"], struct["weight_panel"] = *matrices.strides[:2], PANEL
+        outputs = padded(matrices.shape[2])
+        struct["finish"] = self._store_floats(np.ones(outputs), np.zeros(2 * outputs))
+
+    def _fill_product(self, struct: Any, layer: Layer, weights: Weights) -> np.ndarray | None:
+        """Returns the gains of its inputs, if they are rounded."""
+        rounded = self._rounded(layer, weights)
+        if rounded is None:
+            kernel = (
+                _in_panels(weights.kernel, 0, 3) if layer.gather == Gather.WINDOW else _in_panels(weights.kernel, 0)
+            )
+            matrix = kernel.reshape(len(kernel), -1).astype(np.float32)
+            finish = [np.ones(len(matrix)), *_activation(weights)]
+        else:
+            matrix = rounded.whole
+            finish = [rounded.scales, *_activation(weights), matrix.sum(axis=1)]
+        words = np.ascontiguousarray(matrix).view(np.int32)
+        struct["product"], struct["depth"] = _PRODUCTS.index(matrix.dtype.name), matrix.shape[1]
+        struct["weights"] = self._store(words.reshape(-1, PANEL, words.shape[1]).swapaxes(1, 2))
+        struct["weight_turn"], struct["weight_panel"] = PANEL, PANEL * words.shape[1]
+        struct["finish"] = self._store_floats(*finish)
+        return rounded.gains if rounded else None
+
+    def _rounded(self, layer: Layer, weights: Weights) -> Rounded | None:
+        if self._precision == "fp32" or not layer.may_round or layer.gather == Gather.PLANES:
+            return None
+        kernel = _in_panels(weights.kernel, 0, 3)
+        matrix = kernel.reshape(len(kernel), -1).astype(np.float32, copy=False)
+        if min(matrix.shape) < _LEAST_ROUNDED or matrix.shape[1] > _MOST_ROUNDED:
+            return None
+        pays = matrix.size * math.prod(layer.out.shape[:3]) >= _LEAST_IN_BYTES
+        return to_bytes(matrix, kernel.shape[1] * kernel.shape[2]) if self._precision == "int8" and pays else to_shorts(matrix)
 
 
-def _divided(matrix: np.ndarray, by: np.ndarray) -> np.ndarray:
-    return matrix / np.where(by == 0, 1, by)
-
-
-def _as_int16(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights in panels, each output's scale, and each input's gain.
-
-    A network may hold a channel at any scale and undo that in the next weights. The gains take such scales out, so
-    that a large channel with small weights does not take the others' bits.
-    """
-    gains = _lengths(_divided(matrix, _lengths(matrix, 1)[:, None]), 0)
-    matrix = _divided(matrix, gains)
-    scales = _lengths(matrix, 1) / _LENGTH
-    whole = np.rint(np.nan_to_num(_divided(matrix, scales[:, None]))).astype(np.int16)  # the scale keeps any NaN
-    whole = whole.reshape(len(matrix), -1, PANEL)[..., _ROUNDED_ORDER]
-    return whole.reshape(len(matrix) // PANEL, PANEL, -1, 2).swapaxes(1, 2), scales, gains
-
-
-def _product(layer: Layer, linear: Linear, step: PackedStep, narrow: bool) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The weights and the activation. It sets the step's depth and precision."""
-    kernel = _padded(linear.kernel, 0) if layer.gather == Gather.PLANES else _padded(linear.kernel, 0, 1)
-    matrix = kernel.transpose(0, 2, 3, 1).reshape(len(kernel), -1)
-    step.depth, scales = matrix.shape[1], np.ones(len(matrix), np.float32)
-    step.narrow = narrow and layer.gather != Gather.PLANES and min(matrix.shape) >= _LEAST_NARROW
-    if step.narrow and layer.gather != Gather.MATRIX:
-        weights, scales, gains = _as_int16(matrix)
-        return weights, [*_activation(linear), scales, gains]
-    if step.narrow:
-        scales = np.abs(matrix).max(axis=1) / np.float32(2**15)  # which keeps small weights out of the subnormals
-        matrix = _divided(matrix, scales[:, None])
-    panels = matrix.astype(np.float16 if step.narrow else np.float32).reshape(-1, PANEL, step.depth).swapaxes(1, 2)
-    return panels, [*_activation(linear), scales]
-
-
-def pack(layers: list[Layer], narrow: bool) -> bytes:
-    """What `PackedNet` reads. With `narrow`, products are in int16 and fully connected weights in float16."""
-    numbers: dict[Layer | None, int] = {None: -1, **{layer: index for index, layer in enumerate(layers)}}
-    steps, values = [], list[bytes]()
-
-    def store(array: np.ndarray) -> int:
-        start = sum(map(len, values))
-        values.append(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
-        return start
-
-    for layer in layers:
-        channels = _whole_panels(layer.channels)
-        depth = layer.channels if layer.gather == Gather.OUTPUT else channels
-        step = PackedStep(layer.gather, numbers[layer.source], channels, depth, layer.kernel, layer.stride, layer.pad)
-        step.other, step.shortcut = numbers[layer.other], numbers[layer.shortcut]
-        if layer.depthwise is not None:
-            taps = _padded(layer.depthwise.kernel, 0).reshape(-1, layer.kernel**2).T
-            step.taps = store(np.concatenate([taps, *_activation(layer.depthwise)], axis=None, dtype=np.float32))
-        if layer.product is not None:
-            weights, activation = _product(layer, layer.product, step, narrow)
-            step.weights, step.activation = store(weights), store(np.concatenate(activation, dtype=np.float32))
-        steps.append(step)
-    return packed_bytes(steps, values)
+def pack(steps: Sequence[Step], input_size: int, precision: Precision) -> bytes:
+    """What `PackedNetwork` reads. `precision` is that of the products that are large enough to gain from it."""
+    memory = plan_memory(steps)
+    packer, structs = _Packer(memory, precision), np.zeros(len(steps), STEP)
+    for struct, step in zip(structs, steps, strict=True):
+        struct["is_layer"] = isinstance(step, Layer)
+        if isinstance(step, Layer):
+            packer.fill_layer(struct["layer"], step)
+        else:
+            packer.fill_sweep(struct["sweep"], step)
+    layers = structs["layer"]
+    scratch = max(map(_native.network_scratch, layers["depth"].tolist(), (layers["gather"] == Gather.PLANES).tolist()))
+    sizes = Sizes(
+        len(steps), input_size, steps[-1].out.view.size, memory.tensor_words, padded(scratch), memory.stripe_words
+    )
+    return packed_bytes(sizes, structs, packer.constants)

@@ -21,6 +21,7 @@ _SHAPES = {
     "i420": "(height × 3/2, width), with both sides even",
     "yuyv": "(height, width, 2), with an even width",
 }
+_MOST_BYTES = 2**30  # from a frame's first pixel to its last, so that the kernels' offsets fit 32 bits
 FORMATS, ROTATIONS = get_args(PixelFormat), get_args(Rotation)
 
 
@@ -197,10 +198,10 @@ def _with_dense_rows(data: Any, format: str) -> tuple[Any, Any]:
     if data.flags.c_contiguous:
         return data, data.reshape(-1)
     row = data[0]
-    # Each row of an I420 array holds two rows of chroma, so with padding those are not evenly spaced.
-    if not row.flags.c_contiguous or data.strides[0] < row.size or format == "i420":
-        return _with_dense_rows(xp.ascontiguousarray(data), format)
     size = (len(data) - 1) * data.strides[0] + row.size
+    # Each row of an I420 array holds two rows of chroma, so with padding those are not evenly spaced.
+    if not row.flags.c_contiguous or data.strides[0] < row.size or format == "i420" or size > _MOST_BYTES:
+        return _with_dense_rows(xp.ascontiguousarray(data), format)
     return data, np.lib.stride_tricks.as_strided(data, (size,), (1,)) if xp is np else xp.ndarray(
         size, np.uint8, data.data
     )

@@ -16,6 +16,7 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from edgefr import _native
+from edgefr.core.results import Timings
 from edgefr.ops.device import Buffer, Work
 
 KERNELS = Path(_native.__file__).parent / "kernels"
@@ -28,7 +29,7 @@ _capture_lock = threading.Lock()
 def kernel_source(file_name: str) -> tuple[str, tuple[str, ...]]:
     """A kernel file's text, and the options that NVRTC compiles it with."""
     # CuPy's disk cache is keyed by the text and the options, and would miss a change in a header.
-    headers = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(KERNELS.glob("*.*h"))))
+    headers = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(KERNELS.rglob("*.*h"))))
     options = ("--std=c++17", f"-I{KERNELS}", f"-DEDGEFR_HEADERS=h{headers}")
     return (KERNELS / file_name).read_text(encoding="utf-8"), options
 
@@ -181,6 +182,12 @@ class Cuda:
     def launch_mask_bands(self, size: int, grid: tuple[int, int, int], parameters: np.ndarray) -> None:
         threads, shared = _native.mask_threads(size), _native.mask_shared_bytes(size)
         _mask_kernel(size)(grid, (threads,), (parameters,), shared_mem=shared)
+
+    def timed(self, timings: Timings, stage: str, work: Work) -> None:
+        work()
+
+    def if_positive(self, count: Buffer, work: Work) -> None:
+        work()
 
     def branches(self, works: Sequence[Work]) -> None:
         if not self._overlap:

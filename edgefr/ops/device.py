@@ -1,22 +1,19 @@
-"""The memory and the queue that stages work on. `Host` runs at once what `Cuda` enqueues."""
+"""The memory and the queue that stages work on. `Host` and `Cuda` are the two devices."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from edgefr import _native
-from edgefr.core.errors import InputError
-from edgefr.core.forks import restart_after_fork
+from edgefr.core.results import Timings
 from edgefr.models.manifest import Input
 
 Work = Callable[[], None]
@@ -77,8 +74,14 @@ class Device(Protocol):
 
     def launch(self, operation: str, parameters: np.ndarray) -> None: ...
 
+    def timed(self, timings: Timings, stage: str, work: Work) -> None:
+        """Does `work`, and adds its time to that stage's. On a GPU the stages are one graph, and have none."""
+
+    def if_positive(self, count: Buffer, work: Work) -> None:
+        """Does `work` if earlier work left a positive int32 in `count`. A GPU cannot know yet, so it always does."""
+
     def branches(self, works: Sequence[Work]) -> None:
-        """Independent pieces of work, which may overlap."""
+        """Independent pieces of work, which may overlap. The longest comes first."""
 
     def synchronize(self) -> None: ...
 
@@ -86,97 +89,6 @@ class Device(Protocol):
 def never_free(inherited: object) -> None:
     """For a forked child, which has none of the threads that a native object's destructor would wait for."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
-
-
-class _HelperThreads:
-    def __init__(self, threads: int, crewed: bool) -> None:
-        self._count, self.crewed = max(1, threads - 1), crewed
-        self.pool, self.crew = ThreadPoolExecutor(self._count, "edgefr"), _native.Crew(threads if crewed else 1)
-        restart_after_fork(self)
-
-    def restart(self) -> None:
-        never_free(self.crew)
-        self.pool, self.crew = ThreadPoolExecutor(self._count, "edgefr"), _native.Crew(self.crew.size)
-
-    def close(self) -> None:
-        pool, self.pool = self.pool, ThreadPoolExecutor(self._count, "edgefr")
-        pool.shutdown()
-        self.crew.close()
-
-
-class Host:
-    name = "cpu"
-    xp: Any = np
-    runs_at_once = True
-    stream = 0
-
-    def __init__(self, threads: int = 1, crewed: bool = False, helpers: _HelperThreads | None = None) -> None:
-        """The caller's thread is one of `threads`. All stages, on every stream, share the others.
-
-        They take whole branches, or if `crewed` a part of every kernel (see kernels/crew.h).
-        """
-        self.threads = self.frames_at_once = self.requests_at_once = threads
-        self._helpers = helpers or _HelperThreads(threads, crewed)
-        self.crewed = self._helpers.crewed
-
-    @property
-    def crew(self) -> _native.Crew:
-        return self._helpers.crew
-
-    def new_stream(self) -> Host:
-        return Host(self.threads, helpers=self._helpers)
-
-    def close(self) -> None:
-        self._helpers.close()
-
-    def current(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike, mirrored: bool = False) -> Buffer:
-        array = np.zeros(shape, dtype)
-        return Buffer(array.ctypes.data, shape, array.dtype, array, array)
-
-    def upload(self, buffer: Buffer) -> None:
-        pass
-
-    def download(self, buffer: Buffer) -> None:
-        pass
-
-    def place(self, picture: Any) -> int:
-        if not isinstance(picture, np.ndarray):
-            raise InputError("this frame is in GPU memory, and the verifier runs on the CPU: use the device cuda")
-        return picture.ctypes.data
-
-    def launch(self, operation: str, parameters: np.ndarray) -> None:
-        getattr(_native, operation)(parameters, self._helpers.crew)
-
-    def branches(self, works: Sequence[Work]) -> None:
-        if self.crewed:
-            for work in works:
-                work()
-        else:
-            self._side_by_side(works)
-
-    def _side_by_side(self, works: Sequence[Work]) -> None:
-        queued = [self._helpers.pool.submit(work) for work in works[1:] if self.threads > 1]
-        try:
-            works[0]()
-            # What no helper has started is quicker to do here than to wait for.
-            for work, future in zip_longest(reversed(works[1:]), reversed(queued)):
-                if future is None or future.cancel():
-                    work()
-            for future in queued:
-                if not future.cancelled():
-                    future.result()
-        finally:  # they read the caller's frame, so not even Ctrl-C may leave before they end
-            wait([future for future in queued if not future.cancel()])
-
-    def together(self, work: Work) -> None:
-        """Calls `work` once for each thread. A busy thread's call comes late, or from another."""
-        self._side_by_side([work] * self.threads)
-
-    def synchronize(self) -> None:
-        pass
 
 
 class ResultBlock:

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from edgefr import _native
 from edgefr.ops.device import struct
+from edgefr.ops.host import launch_alone
 
 _QUERY_STEPS = 32767
 _FLOAT_ERROR = 1e-5  # generous, for the few float32 roundings on the way
@@ -33,5 +33,5 @@ def rough_scores(codes: np.ndarray, scales: np.ndarray, query: np.ndarray) -> np
     steps, out = np.rint(query.clip(-1, 1) * _QUERY_STEPS).astype(np.int16), np.empty(rows, np.float32)
     arrays = {"codes": codes, "scales": scales, "query": steps, "out": out}
     addresses = {name: array.ctypes.data for name, array in arrays.items()}
-    _native.rough_scores(struct("rough_scores", **addresses, rows=rows, width=width), _native.Crew(1))
+    launch_alone("rough_scores", struct("rough_scores", **addresses, rows=rows, width=width))
     return out

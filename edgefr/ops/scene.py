@@ -36,10 +36,8 @@ class View:
 
 def set_picture(device: Device, scene: Buffer, frame: Frame, window: Window | None = None) -> None:
     """Makes `frame` the picture that `scene` is sampled from. `window` is its part inside any black bars."""
-    address, layout = device.place(frame.memory), frame.layout
-    full, chroma = ((address + first, *strides) for first, *strides in (layout.full, layout.chroma))
-    scene.host["picture"] = (layout.width, layout.height, layout.yuv, full, chroma, layout.shift)
-    scene.host["window"] = window or (0, 0, layout.width, layout.height)
+    scene.host["picture"] = (device.place(frame.memory), frame.memory.size, *frame.layout)
+    scene.host["window"] = window or (0, 0, frame.width, frame.height)
 
 
 def set_view(scene: Buffer, view: View) -> None:

@@ -23,7 +23,7 @@ from edgefr.graph.prepare import prepare
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
 from edgefr.models.store import read_model
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.tools.doctor import system
 from edgefr.tools.doctor.checks import check_kernels
 from engines import assert_engines_build

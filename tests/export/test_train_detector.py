@@ -5,7 +5,7 @@ import edgefr
 import toys
 from edgefr import _native
 from edgefr.ops.choose_face import ChooseFace
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.scene import View, set_view
 
 torch = pytest.importorskip("torch")

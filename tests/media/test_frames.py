@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import edgefr
 import toys
 from edgefr.media.frames import FORMATS
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.letterbox import Reducer
 
 _TO_BGR = {"rgb": "RGB2BGR", "bgrx": "BGRA2BGR", "rgbx": "RGBA2BGR", "nv12": "YUV2BGR_NV12", "i420": "YUV2BGR_I420"}

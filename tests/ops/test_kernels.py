@@ -14,7 +14,8 @@ from edgefr.models.manifest import Crop, Input
 from edgefr.ops.choose_face import ChooseFace
 from edgefr.ops.crop import crop
 from edgefr.ops.cuda import Cuda, kernel_source
-from edgefr.ops.device import Host, struct
+from edgefr.ops.device import struct
+from edgefr.ops.host import Host
 from edgefr.ops.letterbox import letterbox
 from edgefr.ops.scene import SCENE, View, read_face, set_picture, set_view
 from edgefr.ops.white_balance import white_balance

@@ -11,7 +11,7 @@ from edgefr.core.bands import Bands
 from edgefr.media.images import load_image
 from edgefr.models.manifest import Crop, Input
 from edgefr.ops.cuda import Cuda
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.mask_bands import FilterBank
 from edgefr.tools.demo import HOLDER, STRANGER
 from edgefr.tools.doctor.references import grey_levels, masked_images

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from edgefr.media.images import encode_image
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.letterbox import Reducer
 from edgefr.service.lanes import ServedLane
 from edgefr.service.limits import Refusal

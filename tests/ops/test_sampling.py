@@ -9,7 +9,7 @@ from edgefr import _native
 from edgefr.media.frames import FORMATS, ROTATIONS, Frame
 from edgefr.models.manifest import Crop, Input
 from edgefr.ops.crop import crop
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from edgefr.ops.letterbox import letterbox
 from edgefr.ops.scene import FACE, SCENE, View, set_picture, set_view
 

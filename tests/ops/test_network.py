@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 import pytest
+from edgefr.graph.fusing import NotSupportedError, fuse
+from edgefr.ops.conv_net import ConvNet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,15 +16,13 @@ import edgefr
 import toys
 from edgefr import _native
 from edgefr.backends.native import NativeRunner
-from edgefr.graph.fusing import NotSupportedError, fuse
 from edgefr.graph.loading import load_graph
 from edgefr.graph.packed import PackedNet
 from edgefr.graph.packing import pack
 from edgefr.graph.prepare import prepare
 from edgefr.models.manifest import INPUT, load_model
 from edgefr.models.pack import load_pack
-from edgefr.ops.conv_net import ConvNet
-from edgefr.ops.device import Host
+from edgefr.ops.host import Host
 from toys import node
 
 pytestmark = pytest.mark.skipif(not _native.vector_level, reason="needs AVX2")
