@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from bench import peers
 from bench.inputs import Setup
 from bench.timing import HEADER, Call, Case, Row, line, process_status, race
-from edgefr.backends.choose import BACKENDS, backend_problem, choose, gpu_problem
+from edgefr.backends.choose import BACKENDS, HELD_BACK, backend_problem, choose, gpu_problem
 from edgefr.ops.cuda import gpu_identity
 
 NAMES = (
@@ -32,7 +33,8 @@ NAMES = (
     "evaluation",
     "training",
 )
-_PACKAGES = ("onnxruntime", "openvino", "opencv", "numpy", "torch", "cupy", "tensorrt", "insightface")
+_PACKAGES = ("onnxruntime", "openvino", "nncf", "opencv", "numpy", "torch", "cupy", "tensorrt", "insightface")
+_PEER_INSTRUCTIONS = {"native-avx2": "AVX2", "native-avxvnni": "AVX2_VNNI"}  # OpenVINO is held back alike
 
 
 def arguments() -> tuple[argparse.Namespace, Setup]:
@@ -63,6 +65,10 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     ]
     usual = [item for item in wanted if item[0] == "cuda" or item == choose("cpu")]
     wanted = [item for item in wanted if item[1] in args.backend] if args.backend else usual
+    for name in HELD_BACK.keys() & set(args.backend or ()):
+        wanted.append(("cpu", name))
+        if name in _PEER_INSTRUCTIONS:
+            os.environ["ONEDNN_MAX_CPU_ISA"] = _PEER_INSTRUCTIONS[name]
     if not (usable := tuple(item for item in wanted if not backend_problem(*item))):
         parser.error(backend_problem(*wanted[0]) if wanted else "no such backend runs on that device")
     return args, Setup(args.seconds, args.source, usable, args.repeats)
@@ -93,11 +99,27 @@ def rows(args: argparse.Namespace, setup: Setup) -> Iterator[Row]:
                 found, calls = race(item, args.seconds)
                 alone = args.memory is not None and re.search(args.memory, item.work)
                 peaks = [peak(call, name, item.work, side) for side, call in calls.items() if alone]
-                yield dataclasses.replace(found, **dict(zip(("memory", "peer_memory"), peaks, strict=False)))
+                yield dataclasses.replace(
+                    found,
+                    **dict(zip(("memory", "peer_memory"), peaks, strict=False)),
+                    precision=setup.precision(item),
+                    peer_precision=peers.precision_of(found.peer) if found.peer else "",
+                )
+
+
+def processor() -> str:
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    kind = [f"{key} {facts[key]}" for key in ("cpu family", "model", "CPU part") if key in facts]
+    return " ".join([facts.get("model name", platform.machine()), *kind])
 
 
 def report(args: argparse.Namespace, setup: Setup) -> None:
-    machine = {"machine": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
+    machine = {
+        "processor": processor(),
+        "instructions": setup.instructions,
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+    }
     machine |= {item.name: item.version for item in metadata.distributions() if item.name.startswith(_PACKAGES)}
     if not (problem := gpu_problem()):
         machine["gpu"] = gpu_identity()

@@ -49,26 +49,28 @@ def run(setup: Setup) -> Iterator[Case]:
 
     def stock_scoring(stock: peers.Stock) -> Call:
         def score(picture: np.ndarray) -> float:
-            box = stock.detect(picture)[:4]
-            return np.mean(
-                [stock.pad(n, peers.context(picture, box, scale)) for n, scale in enumerate(peers.PAD_SCALES)]
-            )
+            return stock.attack(picture, stock.detect(picture)[:4])
 
         paths = _files(setup)
         return lambda: np.array([score(peers.decode(path.read_bytes())) for path in paths])
 
-    names = (peers.OPENVINO, peers.OPENCV)
+    names = (peers.OPENVINO, peers.INT8, peers.OPENCV)
     others = setup.stocks(stock_embedding, names)
     yield Case(
         "Evaluate pairs, a photo, Python", embedding, others, lambda a, b: (a * b).sum(1).mean() > 0.85, per=_COUNT
     )
     others = setup.stocks(stock_scoring, names)
     yield Case(
-        "Evaluate PAD, a frame, Python", scoring, others, lambda a, b: abs(a.values - b).mean() < 0.1, per=_COUNT
+        "Evaluate PAD, a frame, Python",
+        scoring,
+        others,
+        lambda a, b: abs(a.values - b).mean() < 0.1,
+        per=_COUNT,
+        quick=True,
     )
     for index, (kind, item) in enumerate((("pairs", "photo"), ("pad", "frame"))):
 
         def command(kind: str = kind, index: int = index) -> Call:
             return Command("edgefr", "eval", kind, _lists(setup)[index], *setup.options)
 
-        yield Case(f"`eval {kind}` on {_COUNT}, a {item}, command", command, per=_COUNT)
+        yield Case(f"`eval {kind}` on {_COUNT}, a {item}, command", command, per=_COUNT, quick=kind == "pad")

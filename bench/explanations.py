@@ -29,7 +29,8 @@ def explaining(verifier, crops: list[np.ndarray], width: float, enrolled: bool) 
     return lambda: verifier.explain(reference, crops[1], width, aligned=True).to_dict()
 
 
-def same(ours: dict, scores: np.ndarray, tolerance: float = 0.005) -> bool:
+def same(ours: dict, scores: np.ndarray, tolerance: float = 0.015) -> bool:
+    """bf16 moves a score by up to 0.012."""
     return np.allclose([band["delta"] for band in ours["bands"]], scores[1:] - scores[0], atol=tolerance)
 
 
@@ -43,20 +44,21 @@ def _match(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Case
         lambda: explaining(setup.verifier(backend), pair(setup), width, enrolled),
         _loops(setup, width, enrolled),
         same,
+        backend=backend,
     )
 
 
 def loop_engines() -> list[str]:
     """OpenVINO is by far the fastest at a loop of embeddings, so the others run only where it is missing."""
-    return peers.installed([peers.OPENVINO]) or [peers.ORT, peers.OPENCV]
+    return peers.installed([peers.OPENVINO, peers.INT8]) or [peers.ORT]
 
 
-def _named(loops: dict) -> dict:
+def named_as_loops(loops: dict) -> dict:
     return {f"the paper's loop, {name}": make for name, make in loops.items()}
 
 
 def _loops(setup: Setup, width: float, enrolled: bool = False) -> dict:
-    return _named(setup.stocks(lambda stock: loop(stock.embed, pair(setup), width, enrolled), loop_engines()))
+    return named_as_loops(setup.stocks(lambda stock: loop(stock.embed, pair(setup), width, enrolled), loop_engines()))
 
 
 def _after_a_verdict(setup: Setup) -> Call:
@@ -91,12 +93,14 @@ def _attack(setup: Setup, width: float) -> Case:
             [[stock.pad(n, item) for item in peers.without_each_band(crop, width)] for n, crop in crops], 0
         )
 
-    return Case(f"Explain an attack, width {width}, Python", ours, _named(setup.stocks(theirs, loop_engines())), same)
+    return Case(
+        f"Explain an attack, width {width}, Python", ours, named_as_loops(setup.stocks(theirs, loop_engines())), same
+    )
 
 
 def run(setup: Setup) -> Iterator[Case]:
     work = "From a flagged verdict to its explanation, Python"
-    yield Case(work, partial(_after_a_verdict, setup), _loops(setup, 8))
+    yield Case(work, partial(_after_a_verdict, setup), _loops(setup, 8, enrolled=True))  # as ours was, meanwhile
     for width in (8, 1):
         for backend in setup.backends:
             yield from (_match(setup, backend, width, enrolled) for enrolled in (False, True))

@@ -23,9 +23,10 @@ SIZES = ((640, 480), (1920, 1080), (3840, 2160))
 _KEPT = 6  # different frames, which is more than a processor's cache holds at the larger sizes
 _STREAMS = 4
 _ATTACK_TOLERANCE = 0.15  # the alternatives place their crops on whole pixels, and do not balance colours
+_case = partial(Case, quick=True)
 
 
-def _same(ours: edgefr.Analysis, theirs: tuple[float, np.ndarray]) -> bool:
+def _same(ours: edgefr.Analysis, theirs: tuple) -> bool:
     return abs(ours.attack_score - theirs[0]) < _ATTACK_TOLERANCE and ours.embedding @ theirs[1] > 0.85
 
 
@@ -41,8 +42,12 @@ def _in_python(setup: Setup, backend: Backend, size: tuple[int, int], precision:
     others = setup.stocks(lambda stock: on_frames(stock.frame))
     if backend[0] == "cuda" and not backend_problem("cuda", "torch"):
         others = {"OpenCV + compiled fp16 networks in CUDA graphs": hosted}
-    work = f"Frame, {size[0]}×{size[1]}, Python{title(backend)}{f', {precision}' * (precision != 'auto')}"
-    return Case(work, lambda: on_frames(setup.verifier(backend, precision=precision).analyze), others, _same)
+    work = f"Frame, {size[0]}×{size[1]}, Python{title(backend)}{', exactly' * (precision != 'auto')}"
+
+    def ours() -> Call:
+        return on_frames(setup.verifier(backend, precision=precision).analyze)
+
+    return _case(work, ours, others, _same, backend=backend, precision=precision)
 
 
 def _as_nv12(picture: np.ndarray) -> np.ndarray:
@@ -61,9 +66,9 @@ def _nv12(setup: Setup, size: tuple[int, int]) -> Iterator[Case]:
 
     work = f"Frame, {size[0]}×{size[1]} NV12, Python"
     others = setup.stocks(lambda stock: on_frames(lambda data: stock.frame(cv2.cvtColor(data, cv2.COLOR_YUV2BGR_NV12))))
-    yield Case(work, ours, others, _same)
+    yield _case(work, ours, others, _same)
     small = {"edgefr, 640×480 BGR": lambda: cycling(setup.verifier().analyze, setup.frames(count=_KEPT))}
-    yield Case(f"{work}, beside a small frame", ours, small)
+    yield _case(f"{work}, beside a small frame", ours, small)
 
 
 def _streams(setup: Setup) -> Case:
@@ -71,9 +76,11 @@ def _streams(setup: Setup) -> Case:
         frames, pool = setup.frames(count=_KEPT), setup.resources.enter_context(ThreadPoolExecutor(_STREAMS))
         return lambda: list(pool.map(lambda _: [work(frame) for frame in frames], range(_STREAMS)))[-1][0]
 
-    others = setup.stocks(lambda stock: at_once(stock.frame), (peers.OPENVINO, peers.THROUGHPUT))
+    others = setup.stocks(
+        lambda stock: at_once(stock.frame), (peers.OPENVINO, peers.THROUGHPUT, peers.INT8, peers.INT8_THROUGHPUT)
+    )
     work = "Frame, 640×480, on four streams at once, Python"
-    return Case(work, lambda: at_once(setup.verifier().analyze), others, _same, per=_STREAMS * _KEPT)
+    return _case(work, lambda: at_once(setup.verifier().analyze), others, _same, per=_STREAMS * _KEPT)
 
 
 def _over_http(setup: Setup, size: tuple[int, int], overhead: bool) -> Call:
@@ -106,7 +113,7 @@ def _served(setup: Setup, size: tuple[int, int]) -> Case:
     def files() -> list[bytes]:
         return [path.read_bytes() for path in setup.files(*size, _KEPT)]
 
-    def same(_: Timed, theirs: tuple[float, np.ndarray]) -> bool:
+    def same(_: Timed, theirs: tuple) -> bool:
         """A frame's answer has no scores, so this ends a transaction after the first frame."""
         service, (first, *_, photo) = setup.service(), files()
         path = f"/v1/transactions/{service.ask('POST', '/v1/transactions', reference=photo, explain='never')['id']}"
@@ -118,7 +125,7 @@ def _served(setup: Setup, size: tuple[int, int]) -> Case:
         return abs(ours["attack_score"] - theirs[0]) < _ATTACK_TOLERANCE and abs(ours["match_score"] - match) < 0.1
 
     others = setup.stocks(lambda stock: cycling(lambda data: stock.frame(peers.decode(data)), files()))
-    return Case(f"Frame, {size[0]}×{size[1]} JPEG, HTTP", partial(_over_http, setup, size, False), others, same)
+    return _case(f"Frame, {size[0]}×{size[1]} JPEG, HTTP", partial(_over_http, setup, size, False), others, same)
 
 
 def run(setup: Setup) -> Iterator[Case]:
@@ -130,11 +137,11 @@ def run(setup: Setup) -> Iterator[Case]:
         yield from _nv12(setup, size)
     yield _streams(setup)
     for pack in ("standard", "embedded"):
-        yield Case(
+        yield _case(
             f"Frame, 640×480, Python, the {pack} pack",
             lambda pack=pack: cycling(setup.verifier(pack=pack, pad=None).analyze, setup.frames()),
         )
     if setup.has_http:
         yield from (_served(setup, size) for size in SIZES)
         for size in SIZES[:2]:
-            yield Case(f"HTTP's own share of a {size[0]}×{size[1]} frame", partial(_over_http, setup, size, True))
+            yield _case(f"HTTP's own share of a {size[0]}×{size[1]} frame", partial(_over_http, setup, size, True))

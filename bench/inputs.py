@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,12 +20,16 @@ import numpy as np
 import edgefr
 from bench import peers
 from bench.processes import Service
-from bench.timing import Call, Make
-from edgefr.backends.choose import choose
+from bench.timing import Call, Case, Make
+from edgefr.backends.base import describe
+from edgefr.backends.choose import HELD_BACK, choose, open_backend
+from edgefr.graph.loading import load_graph
 from edgefr.media.images import encode_image
 from edgefr.media.sources import read_frames
+from edgefr.models.manifest import Model
 from edgefr.models.pack import Pack, load_pack
 from edgefr.models.store import locate
+from edgefr.ops.instructions import usable_instructions
 from edgefr.tools.demo import HOLDER, simulated_camera
 
 Backend = tuple[str, str]  # a device and a name
@@ -47,6 +52,16 @@ class Setup:
     @property
     def options(self) -> list[str]:
         return ["--device", self.backends[0][0], "--backend", self.backends[0][1]]
+
+    @property
+    def instructions(self) -> str:
+        return HELD_BACK.get(self.backends[0][1], usable_instructions()[0])
+
+    def precision(self, case: Case) -> str:
+        """Of our networks, as results name it."""
+        with closing(open_backend(*case.backend or self.backends[0], precision=case.precision)) as backend:
+            name = describe(backend, quick=case.quick)
+        return re.search(r"int\d+|fp\d+|$", name)[0] or "fp32"
 
     @property
     def has_http(self) -> bool:
@@ -98,6 +113,12 @@ class Setup:
             peers.write_plain(embedder, plain)
         return list(map(str, (detector, plain, *pads)))
 
+    def plain_file(self, model: Model) -> Path:
+        """The very graph that edgefr runs."""
+        if not (path := self.folder / f"{model.manifest.sha256}.onnx").exists():
+            path.write_bytes(load_graph(model).serialize())
+        return path
+
     @kept
     def stock(self, name: str) -> peers.Stock:
         return peers.Stock(self.model_files(), name)
@@ -113,8 +134,12 @@ def cycling(work: Callable[[Any], object], inputs: Sequence[Any]) -> Call:
 
 
 def title(backend: Backend) -> str:
-    """Nothing for the CPU's default."""
-    return "" if backend == choose("cpu") else f", {backend[1]}{' on a GPU' * (backend[0] == 'cuda')}"
+    """Nothing for the CPU's default, whose instruction set the table's heading names."""
+    return (
+        ""
+        if backend == choose("cpu") or backend[1] in HELD_BACK
+        else f", {backend[1]}{' on a GPU' * (backend[0] == 'cuda')}"
+    )
 
 
 def _fitted(picture: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from bench import peers
-from bench.explanations import explaining, loop, loop_engines, pair, same
+from bench.explanations import explaining, loop, loop_engines, named_as_loops, pair, same
 from bench.inputs import Backend, Setup, title
 from bench.timing import Call, Case
 from edgefr.core.bands import Bands
@@ -34,7 +34,7 @@ def _planes(crop: np.ndarray) -> np.ndarray:
 
 
 def _on_the_cpu(setup: Setup, name: str, width: float, enrolled: bool) -> Call:
-    run = peers.network(exported(setup.folder, "ir100") / "model.onnx", 112, name, setup.folder / "compiled")
+    run = peers.network(exported(setup.folder, "ir100") / "model.onnx", name, setup.folder / "compiled")
 
     def embed(crop: np.ndarray) -> np.ndarray:
         values = run(_planes(crop))[0]
@@ -82,16 +82,14 @@ def _cases(setup: Setup, backend: Backend, width: float, enrolled: bool) -> Iter
 
     work = f"Explain, IR-100, width {width}, {'enrolled' if enrolled else 'two crops'}, Python{title(backend)}"
     if backend[0] == "cpu":
-        name = loop_engines()[0]
         if width > 1:  # narrower bands only repeat the same work, for minutes
-            yield Case(
-                work, ours, {f"the paper's loop, {name}": partial(_on_the_cpu, setup, name, width, enrolled)}, same
-            )
+            loops = {name: partial(_on_the_cpu, setup, name, width, enrolled) for name in loop_engines()}
+            yield Case(work, ours, named_as_loops(loops), same, backend=backend)
         return
     close = partial(same, tolerance=0.01)
-    yield Case(work, ours, {"the paper's loop, eager fp32": partial(_eager, setup, width)}, close)
+    yield Case(work, ours, {"the paper's loop, eager fp32": partial(_eager, setup, width)}, close, backend=backend)
     compiled = {"batched cuFFT and a compiled fp16 network, in one graph": partial(_compiled, setup, width)}
-    yield Case(f"{work}, beside the strongest alternative", ours, compiled, close)
+    yield Case(f"{work}, beside the strongest alternative", ours, compiled, close, backend=backend)
 
 
 def run(setup: Setup) -> Iterator[Case]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 
-import cv2
 import numpy as np
 
 import edgefr
@@ -15,7 +14,6 @@ from bench import peers
 from bench.inputs import Backend, Setup, title
 from bench.ir100 import exported
 from bench.timing import Call, Case
-from edgefr.graph.loading import load_graph
 
 _RELEASED = "LMFD-PAD at the released size"
 
@@ -28,15 +26,13 @@ def _scoring(setup: Setup, backend: Backend, name: str) -> Call:
     verifier = _verifier(setup, backend, name)
     crops = verifier.analyze(setup.files()[0]).pad_crops
     np.save(setup.folder / "lmfd crop.npy", crops)
-    return partial(verifier.pipeline.run_crops, verifier.pack.pad[0], crops)
+    return partial(verifier.pipeline.run_crops, verifier.pack.pad[0], crops, quick=True)
 
 
 def _on_the_cpu(setup: Setup, backend: Backend, name: str, engine: str) -> Call:
     model, (crop,) = _verifier(setup, backend, name).pack.pad[0], np.load(setup.folder / "lmfd crop.npy")
-    (path := setup.folder / f"{model.manifest.sha256}.onnx").write_bytes(load_graph(model).serialize())
-    run, spec = peers.network(path, len(crop), engine, setup.folder / "compiled"), model.manifest.input
-    mean, std = (np.float32(values)[:, None, None] for values in (spec.mean, spec.std))
-    return lambda: run((cv2.dnn.blobFromImage(crop, swapRB=spec.colour == "rgb") - mean) / std).item()
+    run, spec = peers.network(setup.plain_file(model), engine, setup.folder / "compiled"), model.manifest.input
+    return lambda: run(peers.normalised(crop, spec.mean, spec.std)).item()
 
 
 def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
@@ -55,9 +51,10 @@ def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
     return call
 
 
-def _same_logit(ours: np.ndarray, theirs: float, half: bool) -> bool:
-    """Random weights give a logit of about 40, where neighbouring values of float16 are 0.03 apart."""
-    return math.isclose(ours.item(), theirs, abs_tol=0.02, rel_tol=0.01 if half else 0)
+def _same_logit(ours: np.ndarray, theirs: float) -> bool:
+    """As attack scores, or in proportion: random weights give a logit of about 40. bf16 has only 8 bits."""
+    scores = (math.tanh(logit / 2) / 2 for logit in (ours.item(), theirs))
+    return math.isclose(*scores, abs_tol=0.02) and math.isclose(ours.item(), theirs, abs_tol=0.3, rel_tol=0.02)
 
 
 def run(setup: Setup) -> Iterator[Case]:
@@ -65,12 +62,12 @@ def run(setup: Setup) -> Iterator[Case]:
         for name in ("`lmfd-dinov2`", "`lmfd-edge`", *[_RELEASED] * bool(find_spec("timm"))):
             others = {}
             if backend[0] == "cpu":
-                engines = peers.installed([peers.OPENVINO]) or [peers.ORT]
+                engines = peers.installed([peers.OPENVINO, peers.INT8]) or [peers.ORT]
                 others = {engine: partial(_on_the_cpu, setup, backend, name, engine) for engine in engines}
             elif name == _RELEASED:
                 others = {
                     f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
                     for layout in ("contiguous_format", "channels_last")
                 }
-            same = partial(_same_logit, half=backend[0] == "cuda")
-            yield Case(f"{name}, Python{title(backend)}", partial(_scoring, setup, backend, name), others, same)
+            ours = partial(_scoring, setup, backend, name)
+            yield Case(f"{name}, Python{title(backend)}", ours, others, _same_logit, quick=True, backend=backend)

@@ -1,48 +1,84 @@
-"""The alternatives' networks on OpenVINO, at its default settings unless a hint is given."""
+"""The alternatives' networks on OpenVINO, at its default settings unless a hint or int8 is asked for."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 _STRIDES = (8, 16, 32)
+_compiling = threading.Lock()
 
 
 @functools.cache
-def _core(cache: Path):
+def _core():
     sys.modules["openvino_telemetry"] = None  # or the import reports usage over the network
     import openvino
 
-    core = openvino.Core()
-    core.set_property({"CACHE_DIR": str(cache)})  # as edgefr has a cache too
-    return core
+    return openvino.Core()
+
+
+def default_precision() -> str:
+    """bf16 on a processor that has it."""
+    return _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name().replace("f32", "fp32")
+
+
+def _quantised(model, planes: np.ndarray):
+    """By NNCF, OpenVINO's own tool. Calibrating on the very input flatters its accuracy, and leaves its time alone."""
+    import nncf
+
+    nncf.disable_logging()
+    transformer = any(node.get_type_name() == "Softmax" for node in model.get_ops())
+    kind = nncf.ModelType.TRANSFORMER if transformer else None
+    # LMFD's transforms stay as they are, as in edgefr. In int8 they crash OpenVINO 2026.5.
+    products = [node for node in model.get_ops() if node.get_type_name() == "MatMul"]
+    transforms = [
+        node.get_friendly_name()
+        for node in products
+        if len(node.get_output_shape(0)) == 4 and any(len(each.get_shape()) == 2 for each in node.inputs())
+    ]
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():  # its progress bars
+        warnings.simplefilter("ignore")
+        return nncf.quantize(
+            model, nncf.Dataset([planes]), subset_size=1, model_type=kind, ignored_scope=nncf.IgnoredScope(transforms)
+        )
 
 
 class Network:
-    """Gives all outputs, by name or number. Each thread has a request of its own."""
+    """Gives all outputs, by name or number. It compiles at its first call, and each thread has a request of its own."""
 
-    def __init__(self, path: str | Path, shape: tuple[int, ...], cache: Path, hint: str = "LATENCY") -> None:
-        core = _core(cache)
-        model = core.read_model(path)
-        model.reshape(list(shape))
-        self._compiled, self._local = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": hint}), threading.local()
+    def __init__(self, path: str | Path, cache: Path, hint: str = "LATENCY", int8: bool = False) -> None:
+        self._path, self._int8 = path, int8
+        self._options = {"PERFORMANCE_HINT": hint, "CACHE_DIR": str(cache)}  # as edgefr has a cache too
+        self._compiled, self._local = None, threading.local()
+
+    def _request(self, planes: np.ndarray):
+        with _compiling:
+            if self._compiled is None:
+                model = _core().read_model(self._path)
+                model.reshape(list(planes.shape))
+                model = _quantised(model, planes) if self._int8 else model
+                self._compiled = _core().compile_model(model, "CPU", self._options)
+        return self._compiled.create_infer_request()
 
     def __call__(self, planes: np.ndarray):
         if not hasattr(self._local, "request"):
-            self._local.request = self._compiled.create_infer_request()
+            self._local.request = self._request(planes)
         return self._local.request.infer(planes, share_inputs=True, share_outputs=True)
 
 
 class YuNet:
     """What OpenCV's `FaceDetectorYN` does around the network."""
 
-    def __init__(self, path: str, cache: Path, hint: str) -> None:
-        self._network = functools.cache(lambda shape: Network(path, shape, cache, hint))
+    def __init__(self, path: str, cache: Path, **options: object) -> None:
+        self._network = functools.cache(lambda shape: Network(path, cache, **options))
 
     def __call__(self, small: np.ndarray) -> np.ndarray:
         """A box and five landmarks for each face."""

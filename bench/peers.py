@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,10 +25,22 @@ TEMPLATE = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
 )
 OPENVINO, THROUGHPUT, ORT, OPENCV = "OpenVINO", "OpenVINO, throughput hint", "ONNX Runtime", "OpenCV"
-INSIGHTFACE = "InsightFace"
-_NEEDS = {OPENVINO: "openvino", THROUGHPUT: "openvino", INSIGHTFACE: "insightface"}
-NAMES = (OPENVINO, OPENCV, ORT, INSIGHTFACE)
-_HINTS = {OPENVINO: "LATENCY", THROUGHPUT: "THROUGHPUT"}  # the first is its default
+INSIGHTFACE, INT8, INT8_THROUGHPUT = "InsightFace", "OpenVINO int8", "OpenVINO int8, throughput hint"
+NAMES = (OPENVINO, INT8, OPENCV, ORT, INSIGHTFACE)
+_ON_OPENVINO = {
+    OPENVINO: {},
+    THROUGHPUT: {"hint": "THROUGHPUT"},
+    INT8: {"int8": True},
+    INT8_THROUGHPUT: {"int8": True, "hint": "THROUGHPUT"},
+}
+_NEEDS = {
+    OPENVINO: "openvino",
+    THROUGHPUT: "openvino",
+    INT8: "nncf",
+    INT8_THROUGHPUT: "nncf",
+    INSIGHTFACE: "insightface",
+}
+_REDUCED = {1: cv2.IMREAD_COLOR, 4: cv2.IMREAD_REDUCED_COLOR_4}
 PAD_SCALES = (2.7, 4.0)
 
 
@@ -48,6 +61,13 @@ def installed(names: Sequence[str]) -> list[str]:
     return [name for name in names if find_spec(_NEEDS.get(name, "onnxruntime"))]
 
 
+def precision_of(name: str) -> str:
+    """Of the alternative with this name, or nothing if the name itself says it."""
+    if OPENVINO in name:
+        return openvino_peer.default_precision()
+    return "" if "fp16" in name or "fp32" in name or name.startswith("edgefr") else "fp32"
+
+
 def stock_session(path: str):
     import onnxruntime as ort
 
@@ -57,10 +77,10 @@ def stock_session(path: str):
     return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def network(path: str | Path, side: int, name: str, cache: Path) -> Callable[[np.ndarray], np.ndarray]:
-    """From (1, 3, side, side) to the first output: on OpenVINO for its names, and else on ONNX Runtime."""
-    if name in _HINTS:
-        compiled = openvino_peer.Network(path, (1, 3, side, side), cache, _HINTS[name])
+def network(path: str | Path, name: str, cache: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """From one image to the first output: on OpenVINO for its names, and else on ONNX Runtime."""
+    if name in _ON_OPENVINO:
+        compiled = openvino_peer.Network(path, cache, **_ON_OPENVINO[name])
         return lambda planes: compiled(planes)[0]
     session = stock_session(str(path))
     tensor = session.get_inputs()[0].name
@@ -72,16 +92,25 @@ def align(picture: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     return cv2.warpAffine(picture, matrix, (112, 112))
 
 
-def context(picture: np.ndarray, box: np.ndarray, scale: float) -> np.ndarray:
+def context(picture: np.ndarray, box: np.ndarray, scale: float, side: int = 80) -> np.ndarray:
     whole = np.array(picture.shape[1::-1])
     size = box[2:] * min(scale, *(whole / box[2:]))
     corner = (box[:2] + (box[2:] - size) / 2).clip(0, whole - size)
     (left, top), (right, bottom) = corner.astype(int), (corner + size).astype(int)
-    return cv2.resize(picture[top:bottom, left:right], (80, 80))
+    return cv2.resize(
+        picture[top:bottom, left:right], (side, side), interpolation=cv2.INTER_LINEAR if side == 80 else cv2.INTER_AREA
+    )
 
 
-def decode(data: bytes) -> np.ndarray:
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+def decode(data: bytes, reduction: int = 1) -> np.ndarray:
+    return cv2.imdecode(np.frombuffer(data, np.uint8), _REDUCED[reduction])
+
+
+def normalised(crop: np.ndarray, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
+    """As RGB planes."""
+    planes = cv2.dnn.blobFromImage(crop, mean=tuple(mean), swapRB=True)
+    planes /= np.float32(std)[:, None, None]
+    return planes
 
 
 def attack_score(logits: np.ndarray) -> float:
@@ -94,11 +123,12 @@ class Stock:
 
     def __init__(self, files: Sequence[str], name: str, pad: bool = True) -> None:
         self._cache = Path(files[1]).with_name("compiled")
-        if name in _HINTS:
-            self._faces = openvino_peer.YuNet(files[0], self._cache, _HINTS[name])
+        if name in _ON_OPENVINO:
+            self._faces = openvino_peer.YuNet(files[0], self._cache, **_ON_OPENVINO[name])
         else:
             self._detector, self._faces = cv2.FaceDetectorYN.create(files[0], "", (320, 240), 0.7), self._by_opencv
-        self._pads = [network(path, 80, name, self._cache) for path in files[2:] if pad]
+        self._pads = [network(path, name, self._cache) for path in files[2:] if pad]
+        self._decoder = ThreadPoolExecutor(1)
         self._align = align  # unless the library brings its own
         self._features = self._embedder(files[1], name)
 
@@ -117,7 +147,7 @@ class Stock:
             model.input_mean, model.input_std = 0.0, 1.0  # this graph scales its own input
             self._align = lambda picture, points: norm_crop(picture, points.reshape(5, 2))
             return model.get_feat
-        run = network(path, 112, name, self._cache)
+        run = network(path, name, self._cache)
         return lambda crop: run(cv2.dnn.blobFromImage(crop, swapRB=True))
 
     def _by_opencv(self, small: np.ndarray) -> np.ndarray:
@@ -133,24 +163,42 @@ class Stock:
         embedding = self._features(crop)[0]
         return embedding / np.linalg.norm(embedding)
 
-    def crop(self, photo: bytes) -> np.ndarray:
-        picture = decode(photo)
+    def crop(self, picture: np.ndarray) -> np.ndarray:
         return self._align(picture, self.detect(picture)[4:])
 
-    def enroll(self, photo: bytes) -> np.ndarray:
-        return self.embed(self.crop(photo))
+    def enroll(self, photo: bytes, reduction: int = 1) -> np.ndarray:
+        return self.embed(self.crop(decode(photo, reduction)))
 
-    def pad(self, index: int, crop: np.ndarray) -> float:
-        return attack_score(self._pads[index](cv2.dnn.blobFromImage(crop))[0])
+    def compare(self, first: bytes, second: bytes, reduction: int = 1) -> float:
+        """The photos are decoded side by side, as edgefr's are."""
+        later = self._decoder.submit(decode, second, reduction)
+        return float(self.enroll(first, reduction) @ self.embed(self.crop(later.result())))
 
-    def frame(self, picture: np.ndarray) -> tuple[float, np.ndarray]:
+    def pad(self, index: int, crop: np.ndarray, swapped: bool = False) -> float:
+        return attack_score(self._pads[index](cv2.dnn.blobFromImage(crop, swapRB=swapped))[0])
+
+    def attack(self, picture: np.ndarray, box: np.ndarray, swapped: bool = False) -> float:
+        crops = (context(picture, box, scale) for scale in PAD_SCALES)
+        return sum(self.pad(index, crop, swapped) for index, crop in enumerate(crops)) / len(PAD_SCALES)
+
+    def frame(self, picture: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The attack score, the embedding and the box."""
         face = self.detect(picture)
-        attacks = [self.pad(index, context(picture, face[:4], scale)) for index, scale in enumerate(PAD_SCALES)]
-        return sum(attacks) / len(attacks), self.embed(self._align(picture, face[4:]))
+        return self.attack(picture, face[:4]), self.embed(self._align(picture, face[4:])), face[:4]
 
-    def verify(self, reference: np.ndarray, frames: Sequence[np.ndarray]) -> float:
-        """The mean match score. It keeps no rules and no log."""
-        return float(np.mean([self.frame(frame)[1] @ reference for frame in frames]))
+    def verify(
+        self, reference: np.ndarray, frames: Sequence[np.ndarray], checked: int, slow_pad: Callable | None = None
+    ) -> float:
+        """The mean match score. It keeps no rules and no log.
+
+        The last `checked` frames get the whole attack check: PAD with red and blue swapped, and any `slow_pad`.
+        """
+        results = [self.frame(frame) for frame in frames]
+        for frame, (_, _, box) in list(zip(frames, results, strict=True))[-checked:]:
+            self.attack(frame, box, swapped=True)
+            if slow_pad:
+                slow_pad(frame, box)
+        return float(np.mean([embedding @ reference for _, embedding, _ in results]))
 
 
 def without_each_band(crop: np.ndarray, width: float) -> list[np.ndarray]:
@@ -182,9 +230,12 @@ def main(name: str, action: str, *paths: str) -> None:
     )
     actions = {
         "enroll": lambda: float(np.linalg.norm(stock.enroll(first))),
-        "compare": lambda: float(stock.enroll(first) @ stock.enroll(others[0])),
-        "explain": lambda: float(papers_loop(stock.embed, stock.crop(first), stock.crop(others[0]), 8)[0]),
-        "verify": lambda: stock.verify(stock.enroll(first), list(map(decode, others))),
+        "compare": lambda: stock.compare(first, others[0]),
+        "compare reduced": lambda: stock.compare(first, others[0], 4),
+        "explain": lambda: float(
+            papers_loop(stock.embed, stock.crop(decode(first)), stock.crop(decode(others[0])), 8)[0]
+        ),
+        "verify": lambda: stock.verify(stock.enroll(first), list(map(decode, others)), checked=3),
     }
     print(json.dumps({"score": actions[action]()}))
 

@@ -8,7 +8,9 @@ from bench.inputs import Setup
 from bench.timing import Call, Case
 
 
-def _sized(setup: Setup, size: str, width: int, height: int) -> Iterator[Case]:
+def _sized(setup: Setup, size: str, width: int, height: int, reduction: int) -> Iterator[Case]:
+    """The alternative decodes at the `reduction` that edgefr takes for these photos."""
+
     def photos() -> list[bytes]:
         return [path.read_bytes() for path in setup.files(width, height, 2)]
 
@@ -28,8 +30,8 @@ def _sized(setup: Setup, size: str, width: int, height: int) -> Iterator[Case]:
     def close(ours: float, theirs: float) -> bool:
         return abs(ours - theirs) < 0.1
 
-    enrolling = setup.stocks(lambda stock: given(lambda first, _: stock.enroll(first)))
-    comparing = setup.stocks(lambda stock: given(lambda first, second: stock.enroll(first) @ stock.enroll(second)))
+    enrolling = setup.stocks(lambda stock: given(lambda first, _: stock.enroll(first, reduction)))
+    comparing = setup.stocks(lambda stock: given(lambda first, second: stock.compare(first, second, reduction)))
 
     def ours_enrolling() -> Call:
         return given(lambda first, _: setup.verifier().enroll(first).embedding)
@@ -47,5 +49,5 @@ def _sized(setup: Setup, size: str, width: int, height: int) -> Iterator[Case]:
 
 
 def run(setup: Setup) -> Iterator[Case]:
-    yield from _sized(setup, "0.3 MP", 640, 480)
-    yield from _sized(setup, "12 MP", 4000, 3000)
+    yield from _sized(setup, "0.3 MP", 640, 480, 1)
+    yield from _sized(setup, "12 MP", 4000, 3000, 4)

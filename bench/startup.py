@@ -43,7 +43,7 @@ def run(setup: Setup) -> Iterator[Case]:
         "Start to a flagged decision, explained": (["verify", STRANGER, files[0].parent], None),
         "Enrol, with masked embeddings": (["enroll", files[0], "-o", setup.folder / "reference"], None),
         "Compare 0.3 MP photos": (["compare", *files[:2]],) * 2,
-        "Compare 12 MP photos": (["compare", *large],) * 2,
+        "Compare 12 MP photos": (["compare", *large], ["compare reduced", *large]),
         "Explain, width 8": (["explain", STRANGER, files[0]],) * 2,
         "Explain, width 1, with a plot": (
             ["explain", STRANGER, files[0], "--band", 1, "--plot", setup.folder / "a.png"],
@@ -58,6 +58,12 @@ def run(setup: Setup) -> Iterator[Case]:
             for name in peers.installed([peers.OPENVINO, peers.OPENCV])
             if theirs
         }
-        yield Case(f"{work}, command", partial(Command, "edgefr", *words, *setup.options, "--json"), others, _same)
+        yield Case(
+            f"{work}, command",
+            partial(Command, "edgefr", *words, *setup.options, "--json"),
+            others,
+            _same,
+            quick=words[0] in ("verify", "pad"),
+        )
     if setup.has_http:
-        yield Case("Start to a first decision, HTTP", partial(_first_served, setup))
+        yield Case("Start to a first decision, HTTP", partial(_first_served, setup), quick=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,13 @@ class Case:
 
     work: str
     ours: Make
-    peers: Mapping[str, Make] = field(default_factory=dict)  # the fastest is shown
+    peers: Mapping[str, Make] = field(default_factory=dict)  # the fastest is shown, and the fastest in int8
     same: Callable[[Any, Any], bool] | None = None  # of our result and a peer's, where the calls give one
     floor: Callable[[], float] | None = None
     per: int = 1  # the items in one call
+    quick: bool = False  # whether our networks run as a frame's do, and not as finely as an explanation's
+    backend: tuple[str, str] | None = None  # by default, the first
+    precision: str = "auto"  # that our backend is asked for
 
 
 class Timed(float):
@@ -46,6 +49,10 @@ class Row:
     floor: float | None = None
     memory: float | None = None  # peak, in MB
     peer_memory: float | None = None
+    precision: str = ""
+    peer_precision: str = ""
+    int8_p50: float | None = None  # of OpenVINO's own int8
+    int8_agrees: bool = True  # with our result, as closely as the other alternatives have to
 
 
 def process_status(key: str, pid: int | str = "self") -> float:
@@ -83,24 +90,36 @@ def row(
     return Row(work, unit, *np.percentile(ours, [50, 99]).tolist(), len(ours), *theirs, floor=floor)
 
 
+def _fastest(calls: Mapping[str, Call], seconds: float) -> dict[str, Call]:
+    if len(calls) < 2:
+        return dict(calls)
+    trial = measure(calls, seconds / 4, rounds=2)
+    best = min(trial, key=lambda name: float(np.median(trial[name])))
+    return {best: calls[best]}
+
+
 def race(case: Case, seconds: float) -> tuple[Row, dict[str, Call]]:
-    """The row, and the two calls in it: ours under "", and the fastest peer under its name."""
+    """The row, and two of its calls: ours under "", and the fastest peer under its name.
+
+    A peer in int8 has a column of its own, because it needs calibrating and may give other results.
+    """
     ours, peers = case.ours(), {name: make() for name, make in case.peers.items()}
-    result = ours()
-    for name, peer in peers.items():
-        theirs = peer()
-        assert case.same is None or case.same(result, theirs), f"{case.work}: {name} does other work"
-    if len(peers) > 1:
-        trial = measure(peers, seconds / 4, rounds=2)
-        best = min(trial, key=lambda name: float(np.median(trial[name])))
-        peers = {best: peers[best]}
-    times = {name: values / case.per for name, values in measure({"": ours, **peers}, seconds).items()}
-    return row(case.work, times.pop(""), times, floor=case.floor and case.floor()), {"": ours, **peers}
+    result, theirs = ours(), {name: peer() for name, peer in peers.items()}
+    agrees = {name: case.same is None or bool(case.same(result, theirs[name])) for name in peers}
+    int8 = _fastest({name: peers.pop(name) for name in theirs if "int8" in name}, seconds)
+    for name in peers:
+        assert agrees[name], f"{case.work}: {name} does other work"
+    peers = _fastest(peers, seconds)
+    times = {name: values / case.per for name, values in measure({"": ours, **peers, **int8}, seconds).items()}
+    found = row(case.work, times[""], {name: times[name] for name in peers}, floor=case.floor and case.floor())
+    for name in int8:
+        found = replace(found, int8_p50=float(np.median(times[name])), int8_agrees=agrees[name])
+    return found, {"": ours, **peers}
 
 
 HEADER = (
-    "| Work | p50 | p99 | n | MB | Alternative | Its p50 | Its p99 | Its MB | Ratio | Floor |\n"
-    "|---|--:|--:|--:|--:|---|--:|--:|--:|--:|--:|"
+    "| Work | Precision | p50 | p99 | n | MB | Alternative | Its p50 | Its p99 | Its MB | Ratio "
+    "| OpenVINO int8 | Ratio | Floor |\n|---|---|--:|--:|--:|--:|---|--:|--:|--:|--:|--:|--:|--:|"
 )
 
 
@@ -110,8 +129,12 @@ def number(value: float | None) -> str:
 
 
 def line(item: Row) -> str:
-    ratio = "" if item.peer_p50 is None else f"{item.peer_p50 / item.p50:.1f}×"
+    def ratio(theirs: float | None) -> str:
+        return "" if theirs is None else f"{theirs / item.p50:.2f}×"
+
     work = item.work if item.unit == "ms" else f"{item.work} ({item.unit})"
-    ours = [work, number(item.p50), number(item.p99), str(item.samples), number(item.memory)]
-    theirs = [item.peer or "", *map(number, (item.peer_p50, item.peer_p99, item.peer_memory)), ratio]
-    return f"| {' | '.join([*ours, *theirs, number(item.floor)])} |"
+    ours = [work, item.precision, number(item.p50), number(item.p99), str(item.samples), number(item.memory)]
+    peer = ", ".join(filter(None, (item.peer, item.peer_precision)))
+    theirs = [peer, *map(number, (item.peer_p50, item.peer_p99, item.peer_memory)), ratio(item.peer_p50)]
+    int8 = [number(item.int8_p50) + ", disagrees" * (not item.int8_agrees), ratio(item.int8_p50)]
+    return f"| {' | '.join([*ours, *theirs, *int8, number(item.floor)])} |"

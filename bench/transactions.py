@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
-from bench.inputs import Setup
+import numpy as np
+
+from bench import peers
+from bench.inputs import PAD, Setup
 from bench.processes import Service
 from bench.timing import Call, Case, Timed
 from edgefr.core.settings import DecisionSettings
+from edgefr.models.pack import load_pack
 from edgefr.tools.demo import STRANGER
+
+_case = partial(Case, quick=True)
 
 
 def paced(frames: Iterable[Any], fps: float | None) -> Iterator[Any]:
@@ -36,7 +42,7 @@ def _traveller(setup: Setup, fps: float | None, holder: bool = True, after: str 
 
     `after` is the `explain` of a flagged traveller just before, whose time is not counted.
     """
-    verifier, frames = setup.verifier(pad=None, log=setup.folder / "standard log"), setup.frames()
+    verifier, frames = setup.verifier(pad=None, log=setup.folder / "log with None"), setup.frames()
     stranger = verifier.enroll(STRANGER)
     reference = verifier.enroll(frames[-1]) if holder else stranger
 
@@ -58,25 +64,43 @@ def _served(setup: Setup, fps: float | None) -> Call:
     return service.measured(lambda: over_http(service, frames, fps, reference_id=name))
 
 
+def _at_once(setup: Setup, pad: str | None, work: str) -> Case:
+    """The alternative gets as many frames as edgefr took, and gives as many of them the whole attack check."""
+
+    @cache
+    def verifying() -> Call:
+        verifier, frames = setup.verifier(pad=pad, log=setup.folder / f"log with {pad}"), setup.frames()
+        return partial(verifier.verify, verifier.enroll(frames[-1]), frames)
+
+    def theirs(name: str) -> Call:
+        stock, frames = setup.stock(name), setup.frames()[: verifying()().frames_seen]
+        reference = stock.enroll(setup.files()[-1].read_bytes())
+        slow_pad = None if pad else _slow_pad(setup, name)
+        return partial(stock.verify, reference, frames, DecisionSettings().passing_frames, slow_pad)
+
+    others = {name: partial(theirs, name) for name in peers.installed(peers.NAMES)}
+    return _case(work, verifying, others, lambda ours, theirs: ours.accepted and abs(ours.match_score - theirs) < 0.1)
+
+
+def _slow_pad(setup: Setup, name: str) -> Callable:
+    (model,) = load_pack().slow_pad
+    run, spec = peers.network(setup.plain_file(model), name, setup.folder / "compiled"), model.manifest.input
+
+    def score(frame: np.ndarray, box: np.ndarray) -> float:
+        crop = peers.context(frame, box, spec.crop.scale, spec.crop.size)
+        return run(peers.normalised(crop, spec.mean, spec.std)).item()
+
+    return score
+
+
 def run(setup: Setup) -> Iterator[Case]:
-    def ours() -> Call:
-        verifier, frames = setup.verifier(log=setup.folder / "log"), setup.frames()
-        reference = verifier.enroll(frames[-1])
-        return lambda: verifier.verify(reference, frames).match_score
-
-    def theirs(stock) -> Call:
-        return partial(
-            stock.verify,
-            stock.enroll(setup.files()[-1].read_bytes()),
-            setup.frames()[: DecisionSettings().earliest_accept],
-        )
-
-    yield Case("Accept and log, frames at once, Python", ours, setup.stocks(theirs), lambda a, b: abs(a - b) < 0.1)
-    yield Case("Accept at 30 fps, Python", partial(_traveller, setup, 30), floor=lambda: 4000 / 30)
-    yield Case("Flag at 30 fps, Python", partial(_traveller, setup, 30, holder=False), floor=lambda: 11_000 / 30)
+    yield _at_once(setup, None, "Accept and log, frames at once, Python, the standard pack")
+    yield _at_once(setup, PAD, "Accept and log, frames at once, Python")
+    yield _case("Accept at 30 fps, Python", partial(_traveller, setup, 30), floor=lambda: 4000 / 30)
+    yield _case("Flag at 30 fps, Python", partial(_traveller, setup, 30, holder=False), floor=lambda: 11_000 / 30)
     if setup.has_http:
-        yield Case("Accept at 30 fps, HTTP", partial(_served, setup, 30), floor=lambda: 4000 / 30)
+        yield _case("Accept at 30 fps, HTTP", partial(_served, setup, 30), floor=lambda: 4000 / 30)
     for fps, pace in ((30, "at 30 fps"), (None, "frames at once")):
         quiet = {"edgefr, with none queued": partial(_traveller, setup, fps, after="never")}
         busy = partial(_traveller, setup, fps, after="flagged")
-        yield Case(f"Accept with an explanation queued, {pace}, Python", busy, quiet)
+        yield _case(f"Accept with an explanation queued, {pace}, Python", busy, quiet)

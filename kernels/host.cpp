@@ -77,7 +77,7 @@ PYBIND11_MODULE(_native, module) {
     DESCRIBE(Map, "map", FIELD(start), FIELD(height), FIELD(width), FIELD(channels), FIELD(batch), FIELD(down),
              FIELD(across), FIELD(between))
     DESCRIBE(Layer, "layer", FIELD(gather), FIELD(batch), FIELD(in), FIELD(out), FIELD(kernel), FIELD(stride), FIELD(pad),
-             FIELD(taps), FIELD(epsilon), FIELD(depth), FIELD(product), FIELD(gains), FIELD(weights),
+             FIELD(dilation), FIELD(taps), FIELD(epsilon), FIELD(depth), FIELD(product), FIELD(gains), FIELD(weights),
              FIELD(weight_batch), FIELD(weight_panel), FIELD(weight_turn), FIELD(finish), FIELD(shortcut), FIELD(function),
              FIELD(chained), FIELD(stripe_rows))
     DESCRIBE(Operand, "operand", FIELD(start), FIELD(strides))

@@ -158,7 +158,7 @@ class Builder:
         pixels = source.transposed(_CHANNELS_LAST)
         if window == Window() and _is_map(source) and (layer := self._awaits_product(source)):
             return self._as_map(self._set_product(layer, weights))
-        if source.shape[1] < PANEL and not pixels.has_whole_panels():
+        if source.shape[1] < PANEL and window.dilation == 1 and not pixels.has_whole_panels():
             layer = self._layer(Gather.PLANES, pixels, window)
         else:
             layer = self._layer(Gather.PIXEL if window == Window() else Gather.WINDOW, self._as_pixels(pixels), window)
@@ -166,7 +166,9 @@ class Builder:
 
     def slide(self, gather: Gather, source: Tensor, window: Window, taps: Weights | None = None) -> Tensor:
         """A depthwise convolution or a pooling of (1, channels, height, width)."""
-        need(len(source.shape) == 4, "pictures of two axes")
+        need(
+            len(source.shape) == 4 and window.dilation == 1, "pictures of two axes, and dilation only where it is dense"
+        )
         layer = self._layer(gather, self._as_pixels(source.transposed(_CHANNELS_LAST)), window)
         layer.taps = taps
         return self._as_map(layer)

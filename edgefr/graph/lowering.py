@@ -53,8 +53,14 @@ class _Call:
         return [_axis(axis, rank) for axis in (found if len(found) else default)]
 
     def window(self, kernel: Sequence[int]) -> Window:
-        self.expect(auto_pad=b"NOTSET", dilations=[1, 1], kernel_shape=list(kernel))
-        window = Window(tuple(kernel), tuple(self.option("strides", (1, 1))), tuple(self.option("pads", (0,) * 4)))
+        self.expect(auto_pad=b"NOTSET", kernel_shape=list(kernel))
+        stride, pads, dilations = (
+            self.option("strides", (1, 1)),
+            self.option("pads", (0,) * 4),
+            self.option("dilations", [1]),
+        )
+        need(min(dilations) == max(dilations) > 0, "one dilation for both axes")
+        window = Window(tuple(kernel), tuple(stride), tuple(pads), dilations[0])
         need(len(window.kernel) == len(window.stride) == 2 and len(window.pads) == 4, "pictures of two axes")
         need(min(window.stride) > 0 and min(window.pads) >= 0, "positive strides and pads")
         return window

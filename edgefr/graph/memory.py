@@ -61,7 +61,7 @@ def _stripe_sizes(chain: list[Layer], rows: int) -> dict[Block, int]:
     """The words of each inner tensor that `rows` rows of the last one need."""
     sizes = {}
     for layer in chain[:0:-1]:
-        rows = (rows - 1) * layer.window.stride[0] + layer.window.kernel[0]
+        rows = (rows - 1) * layer.window.stride[0] + layer.window.reach(0)
         sizes[layer.source.block] = rows * layer.source.shape[2] * layer.source.block.pitch
     return sizes
 

@@ -68,6 +68,7 @@ class _Packer:
         window = layer.window
         struct["gather"], struct["function"], struct["epsilon"] = layer.gather, layer.function, layer.epsilon
         struct["kernel"], struct["stride"], struct["pad"] = window.kernel, window.stride, window.pads[:2]
+        struct["dilation"] = window.dilation
         struct["batch"], struct["depth"] = layer.source.shape[0], layer.source.shape[3]
         for name, tensor in (("in", layer.source), ("out", layer.out), ("shortcut", layer.shortcut)):
             if tensor is not None:
@@ -120,7 +121,11 @@ class _Packer:
         if min(matrix.shape) < _LEAST_ROUNDED or matrix.shape[1] > _MOST_ROUNDED:
             return None
         pays = matrix.size * math.prod(layer.out.shape[:3]) >= _LEAST_IN_BYTES
-        return to_bytes(matrix, kernel.shape[1] * kernel.shape[2]) if self._precision == "int8" and pays else to_shorts(matrix)
+        return (
+            to_bytes(matrix, kernel.shape[1] * kernel.shape[2])
+            if self._precision == "int8" and pays
+            else to_shorts(matrix)
+        )
 
 
 def pack(steps: Sequence[Step], input_size: int, precision: Precision) -> bytes:

@@ -46,10 +46,15 @@ class Window:
     kernel: tuple[int, ...] = (1, 1)
     stride: tuple[int, ...] = (1, 1)
     pads: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom and right
+    dilation: int = 1
+
+    def reach(self, axis: int) -> int:
+        """How many pixels lie from its first tap to its last."""
+        return (self.kernel[axis] - 1) * self.dilation + 1
 
     def output_size(self, size: Sequence[int]) -> list[int]:
         spans = (side + self.pads[axis] + self.pads[axis + 2] for axis, side in enumerate(size))
-        return [(span - self.kernel[axis]) // self.stride[axis] + 1 for axis, span in enumerate(spans)]
+        return [(span - self.reach(axis)) // self.stride[axis] + 1 for axis, span in enumerate(spans)]
 
 
 @dataclass(eq=False)

@@ -75,7 +75,9 @@ class FilterBank:
     def _by_fft(self) -> None:
         """NumPy's FFT on the host, and cuFFT on a GPU. No band holds DC, so normalising may come first."""
         xp, size = self._device.xp, self._size
-        planes = self.images.array[..., self._order].transpose(0, 3, 1, 2) * self._gain + self._bias
+        planes = self.images.array[..., self._order].transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        planes *= self._gain
+        planes += self._bias
         out = self.out.array.reshape(len(planes), self.slots, 3, size, size)
         out[:, 0] = planes
         if self.slots == 1:

@@ -17,7 +17,7 @@ public:
         Layer layer = steps_[index].layer;
         if (index > 0) {
             const int top = first * layer.stride[0] - layer.pad[0];
-            const int bottom = (end - 1) * layer.stride[0] - layer.pad[0] + layer.kernel[0];
+            const int bottom = (end - 1) * layer.stride[0] - layer.pad[0] + (layer.kernel[0] - 1) * layer.dilation + 1;
             hold(index - 1, std::clamp(top, 0, layer.in.height), std::clamp(bottom, 0, layer.in.height));
             layer.in.start.offset -= held_[index - 1].first * layer.in.down;
         }

@@ -6,6 +6,7 @@
 #include "depthwise.h"
 #include "functions.h"
 #include "memory.h"
+#include "normalise.h"
 
 namespace edgefr::network {
 
@@ -39,14 +40,14 @@ public:
             const DepthwiseRun run(in_, y * layer_.stride[0] - layer_.pad[0], x * layer_.stride[1] - layer_.pad[1], taps_, zeros_);
             return layer_.stride[1] == 1 ? run.write<1>(count, to) : run.write<2>(count, to);
         }
+        if (layer_.gather == Layer::kNorm) return Normaliser(in_place(first), count, in_.channels).layer_norm(taps_, layer_.epsilon, to);
+        if (layer_.gather == Layer::kSoftmax) return Normaliser(in_place(first), count, in_.channels).softmax(to);
         const bool quads = pools_quads();
         for (int index = 0; index < count; ++index) {
             switch (layer_.gather) {
             case Layer::kWindow: copy_window(window_of(y, x), to[index]); break;
             case Layer::kDepthwise: depthwise(window_of(y, x), to[index]); break;
             case Layer::kMaxPool: quads ? max_of_quad(in_.at(2 * y, 2 * x), to[index]) : max_pool(window_of(y, x), to[index]); break;
-            case Layer::kNorm: layer_norm(in_.at(y, x), to[index]); break;
-            case Layer::kSoftmax: softmax(in_.at(y, x), to[index]); break;
             }
             if (++x == width) x = 0, ++y;
         }
@@ -115,11 +116,12 @@ private:
         const long channels = channels_;
         for (int down = 0; down < layer_.kernel[0]; ++down)
             for (int across = 0; across < layer_.kernel[1]; ++across, to += channels) {
-                if (down < window.first_down || down >= window.end_down || across < window.first_across || across >= window.end_across) {
+                const int y = window.top + down * layer_.dilation, x = window.left + across * layer_.dilation;
+                if (y < 0 || y >= in_.height || x < 0 || x >= in_.width) {
                     fill_zeros(to, channels);
                     continue;
                 }
-                const float* from = in_.at(window.top + down, window.left + across);
+                const float* from = in_.at(y, x);
                 for (long c = 0; c < channels; c += kLanes) {
                     Floats values = load(from + c);
                     keep_in_register(values);  // or this becomes a call of memcpy
@@ -177,37 +179,6 @@ private:
                         most[v] = greatest(most[v], load(in_.at(window.top + down, window.left + across) + c + v * kLanes));
             EDGEFR_UNROLL for (int v = 0; v < kVectors; ++v) store(to + c + v * kLanes, most[v]);
         });
-    }
-
-    // `values` in the lanes that are channels, and `padding` in the others.
-    Floats unpadded(long c, Floats values, float padding) const {
-        return c + kLanes <= in_.channels ? values : lane_numbers() < int(in_.channels - c) ? values : all(padding);
-    }
-
-    void layer_norm(const float* from, float* to) const {
-        Floats sums = {}, squares = {};
-        for (long c = 0; c < channels_; c += kLanes) sums += unpadded(c, load(from + c), 0);
-        const float mean = total(sums) / in_.channels;
-        for (long c = 0; c < channels_; c += kLanes) {
-            const Floats centred = unpadded(c, load(from + c) - mean, 0);
-            squares = multiply_add(centred, centred, squares);
-        }
-        const float factor = 1 / sqrtf(total(squares) / in_.channels + layer_.epsilon);
-        for (long c = 0; c < channels_; c += kLanes)
-            store(to + c, multiply_add((load(from + c) - mean) * factor, load(taps_ + c), load(taps_ + channels_ + c)));
-    }
-
-    void softmax(const float* from, float* to) const {
-        Floats most = all(-INFINITY), sums = {};
-        for (long c = 0; c < channels_; c += kLanes) most = greater(unpadded(c, load(from + c), -INFINITY), most);
-        join_lanes<1>(&most, kGreater);
-        for (long c = 0; c < channels_; c += kLanes) {
-            const Floats odds = unpadded(c, exponential(load(from + c) - most[0]), 0);
-            store(to + c, odds);
-            sums += odds;
-        }
-        const float share = 1 / total(sums);
-        for (long c = 0; c < channels_; c += kLanes) store(to + c, load(to + c) * share);
     }
 
     const Layer& layer_;

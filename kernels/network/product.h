@@ -8,6 +8,7 @@ namespace edgefr::network {
 constexpr int kBlockVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kBlockOutputs = kBlockVectors * kLanes < kPanel ? kPanel : kBlockVectors * kLanes;
 constexpr int kBlockRows = 6;
+constexpr int kFetchWords = 512;  // ahead of a single pixel's block
 
 struct Product {
     Rows values;      // of the tile's pixels
@@ -50,6 +51,8 @@ template <class Kind, int kRows, int kVectors>
         EDGEFR_UNROLL for (int turn = 0; turn < kTurns; ++turn, values += value_turn, weights += weight_turn) {
             Sums own[kVectors];
             EDGEFR_UNROLL for (int v = 0; v < kVectors; ++v) own[v] = load<Sums>(weights + v * kLanes / kPanel * panel + v * kLanes % kPanel);
+            if constexpr (kRows == 1)  // which reads each weight once, as fast as memory gives them
+                EDGEFR_UNROLL for (int v = 0; v < kVectors * kLanes; v += kPanel) __builtin_prefetch(weights + v / kPanel * panel + kFetchWords);
             EDGEFR_UNROLL for (int r = 0; r < kRows; ++r) {
                 if constexpr (kExact) {
                     const Floats value = all(values[r * pitch]);
@@ -88,7 +91,6 @@ template <class Kind, int kVectors> inline void multiply_rows(const Product& pro
     constexpr int kRows = kRegisters == 32 && kVectors < kBlockVectors ? 8 : kBlockRows;
     const long block_bytes = 4 * kVectors * kLanes * product.turns, passes = parts_of(count, kRows);
     const float* next = product.weights + parts_of(output + kVectors * kLanes, kPanel) * product.weight_panel;
-    // One pass alone reads each weight once, in order, and the processor's own prefetcher follows that.
     Fetcher fetcher{reinterpret_cast<const char*>(next), passes > 1 ? parts_of(block_bytes, passes * product.turns) : 0};
     int row = 0;
     for (; row + kRows <= count; row += kRows) multiply_block<Kind, kRows, kVectors>(product, row, output, fetcher);

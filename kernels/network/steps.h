@@ -43,6 +43,7 @@ struct Layer {
     int gather, batch;
     Map in, out;
     int kernel[2], stride[2], pad[2];  // down and across
+    int dilation;                      // of kWindow
     Place taps;                        // of kDepthwise: [taps, bias, slope − 1][channel]. Of kNorm: [gain, bias][channel]
     float epsilon;                     // of kNorm
     int depth;                         // values that are gathered for a pixel

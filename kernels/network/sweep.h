@@ -27,7 +27,8 @@ class SweepRunner {
 public:
     SweepRunner(const Sweep& sweep, const Memory& memory)
         : sweep_(sweep), first_(memory.at(sweep.first.start)), second_(memory.at(sweep.second.start)),
-          out_(memory.at(sweep.out.start)), reduces_(sweep.operation >= Sweep::kSum) {}
+          out_(memory.at(sweep.out.start)), reduces_(sweep.operation >= Sweep::kSum),
+          transposes_(sweep.operation == Sweep::kCopy && sweep.function == kIdentity && sweep.first.strides[3] == 1) {}
 
     // A line is the last axis.
     long lines() const { return long{sweep_.shape[0]} * sweep_.shape[1] * (reduces_ ? 1 : sweep_.shape[2] * sweep_.shape[3]); }
@@ -46,6 +47,10 @@ public:
                 };
                 const float *a = first_ + offset(sweep_.first), *b = second_ + offset(sweep_.second);
                 float* to = out_ + offset(sweep_.out);
+                for (; transposes_ && std::min<long>(sweep_.shape[3] - index[3], end - line) >= kLanes; index[3] += kLanes, line += kLanes) {
+                    transpose_lines(a, to, start, stop);
+                    a += kLanes, to += kLanes * sweep_.out.strides[3];
+                }
                 for (; index[last_axis] < sweep_.shape[last_axis] && line < end; ++index[last_axis], ++line) {
                     run_line(a, b, to, start, stop, function);
                     a += sweep_.first.strides[last_axis], b += sweep_.second.strides[last_axis], to += sweep_.out.strides[last_axis];
@@ -73,6 +78,17 @@ private:
         }
     }
 
+    // Copies `kLanes` lines at once.
+    [[gnu::noinline]] void transpose_lines(const float* from, float* to, int start, int stop) const {
+        const long from_step = sweep_.first.strides[4], to_step = sweep_.out.strides[3];
+        for (int at = start, length = sweep_.shape[4]; at < stop; at += kLanes) {
+            Floats rows[kLanes];
+            EDGEFR_UNROLL for (int row = 0; row < kLanes; ++row) rows[row] = at + row < length ? load(from + (at + row) * from_step) : Floats{};
+            transpose(rows);
+            EDGEFR_UNROLL for (int row = 0; row < kLanes; ++row) store_first(std::min(stop - at, kLanes), to + row * to_step + at, rows[row]);
+        }
+    }
+
     [[gnu::noinline]] Floats reduce(const float* from, int count) const {
         const long long* strides = sweep_.first.strides;
         const Floats nothing = all(sweep_.operation == Sweep::kMax ? -INFINITY : 0.f);
@@ -90,6 +106,7 @@ private:
     const float *const first_, *const second_;
     float* const out_;
     const bool reduces_;
+    const bool transposes_;  // whether it only copies, from lines that lie side by side
 };
 
 // Threads take lines, or parts of them where there are few.

@@ -79,6 +79,18 @@ template <int kCount, int kWidth = kLanes, class Vector, class Join> inline void
     }
 }
 
+// Swaps the rows and the columns of `kLanes` vectors.
+inline void transpose(Floats (&rows)[kLanes]) {
+    EDGEFR_UNROLL for (int width = 1; width < kLanes; width *= 2) {
+        Floats sorted[kLanes];
+        EDGEFR_UNROLL for (int pair = 0; pair < kLanes / 2; ++pair) {
+            sorted[pair] = every_second<0>(rows[2 * pair], rows[2 * pair + 1]);
+            sorted[kLanes / 2 + pair] = every_second<1>(rows[2 * pair], rows[2 * pair + 1]);
+        }
+        EDGEFR_UNROLL for (int row = 0; row < kLanes; ++row) rows[row] = sorted[row];
+    }
+}
+
 constexpr auto kPlus = [](auto a, auto b) { return a + b; };
 constexpr auto kGreater = [](auto a, auto b) { return greater(a, b); };
 
