@@ -18,8 +18,9 @@ from bench.timing import Call, Case
 _RELEASED = "LMFD-PAD at the released size"
 
 
-def _verifier(setup: Setup, backend: Backend, name: str) -> edgefr.Verifier:
-    return setup.verifier(backend, pad=exported(setup.folder, "lmfd") if name == _RELEASED else name.strip("`"))
+def _verifier(setup: Setup, backend: Backend, name: str, **options: str) -> edgefr.Verifier:
+    pad = exported(setup.folder, "lmfd") if name == _RELEASED else name.strip("`")
+    return setup.verifier(backend, pad=pad, **options)
 
 
 def _scoring(setup: Setup, backend: Backend, name: str) -> Call:
@@ -52,22 +53,29 @@ def _eager(setup: Setup, backend: Backend, layout: str) -> Call:
 
 
 def _same_logit(ours: np.ndarray, theirs: float) -> bool:
-    """As attack scores, or in proportion: random weights give a logit of about 40. bf16 has only 8 bits."""
-    scores = (math.tanh(logit / 2) / 2 for logit in (ours.item(), theirs))
-    return math.isclose(*scores, abs_tol=0.02) and math.isclose(ours.item(), theirs, abs_tol=0.3, rel_tol=0.02)
+    """bf16 moves a logit by up to 0.15. Random weights may give one of about 40."""
+    return math.isclose(ours.item(), theirs, abs_tol=0.3, rel_tol=0.02)
+
+
+def _same_in_fp32(setup: Setup, backend: Backend, name: str, *_: object) -> bool:
+    """Random weights give a logit that is a small difference of large sums, of which bf16 and int8 keep nothing."""
+    verifier = _verifier(setup, backend, name, precision="fp32")
+    ours = verifier.pipeline.run_crops(verifier.pack.pad[0], np.load(setup.folder / "lmfd crop.npy"))
+    return _same_logit(ours, _on_the_cpu(setup, backend, name, peers.ORT)())
 
 
 def run(setup: Setup) -> Iterator[Case]:
     for backend in setup.backends:
         for name in ("`lmfd-dinov2`", "`lmfd-edge`", *[_RELEASED] * bool(find_spec("timm"))):
-            others = {}
+            others, same = {}, _same_logit
             if backend[0] == "cpu":
                 engines = peers.installed([peers.OPENVINO, peers.INT8]) or [peers.ORT]
                 others = {engine: partial(_on_the_cpu, setup, backend, name, engine) for engine in engines}
+                same = partial(_same_in_fp32, setup, backend, name) if name == _RELEASED else same
             elif name == _RELEASED:
                 others = {
                     f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
                     for layout in ("contiguous_format", "channels_last")
                 }
             ours = partial(_scoring, setup, backend, name)
-            yield Case(f"{name}, Python{title(backend)}", ours, others, _same_logit, quick=True, backend=backend)
+            yield Case(f"{name}, Python{title(backend)}", ours, others, same, quick=True, backend=backend)

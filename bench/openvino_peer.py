@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import os
 import sys
 import threading
 import warnings
@@ -22,7 +23,10 @@ def _core():
     sys.modules["openvino_telemetry"] = None  # or the import reports usage over the network
     import openvino
 
-    return openvino.Core()
+    core = openvino.Core()
+    if "ONEDNN_MAX_CPU_ISA" in os.environ:  # which holds it back to instructions that have no bf16
+        core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return core
 
 
 def default_precision() -> str:

@@ -108,7 +108,7 @@ def race(case: Case, seconds: float) -> tuple[Row, dict[str, Call]]:
     agrees = {name: case.same is None or bool(case.same(result, theirs[name])) for name in peers}
     int8 = _fastest({name: peers.pop(name) for name in theirs if "int8" in name}, seconds)
     for name in peers:
-        assert agrees[name], f"{case.work}: {name} does other work"
+        assert agrees[name], f"{case.work}: {name} does other work, and gives {theirs[name]} for {result}"
     peers = _fastest(peers, seconds)
     times = {name: values / case.per for name, values in measure({"": ours, **peers, **int8}, seconds).items()}
     found = row(case.work, times[""], {name: times[name] for name in peers}, floor=case.floor and case.floor())

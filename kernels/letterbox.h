@@ -29,7 +29,7 @@ struct Letterbox {
         const int step = plan.step;
         const Ints columns = x + lane_numbers();
         Floats bgr[3] = {};
-        Ints sampled = all(1);  // the lanes that are no quads, such as those at the picture's edge
+        Ints sampled = columns >= 0;  // the lanes that are no quads, such as those at the picture's edge
         if (plan.quads && 2 * step * (x + 1) <= picture.width && 2 * step * (y + 1) <= picture.height) {
             sampled = 2 * step * (columns + 1) > picture.width;
             const Ints left = 2 * step * (sampled ? all(x) : columns) + step / 2;

@@ -17,7 +17,8 @@ from edgefr.graph.tensors import Block, Space, Tensor, padded
 
 _PRODUCTS = (None, "float32", "int16", "int8")  # Layer::Product
 _LEAST_ROUNDED = 32  # inputs and outputs, under which rounding costs more than it saves
-_LEAST_IN_BYTES = 2**20  # multiply-adds, under which int8 adds as much error and saves only a microsecond or two
+# Multiply-adds of a layer, under which that precision would add its error and save only a microsecond or so.
+_LEAST_IN_SHORTS, _LEAST_IN_BYTES = 2**17, 2**20
 _MOST_ROUNDED = 2**16  # inputs, over which a sum could overflow
 
 
@@ -118,14 +119,12 @@ class _Packer:
             return None
         kernel = _in_panels(weights.kernel, 0, 3)
         matrix = kernel.reshape(len(kernel), -1).astype(np.float32, copy=False)
-        if min(matrix.shape) < _LEAST_ROUNDED or matrix.shape[1] > _MOST_ROUNDED:
+        work = matrix.size * math.prod(layer.out.shape[:3])
+        if min(matrix.shape) < _LEAST_ROUNDED or matrix.shape[1] > _MOST_ROUNDED or work < _LEAST_IN_SHORTS:
             return None
-        pays = matrix.size * math.prod(layer.out.shape[:3]) >= _LEAST_IN_BYTES
-        return (
-            to_bytes(matrix, kernel.shape[1] * kernel.shape[2])
-            if self._precision == "int8" and pays
-            else to_shorts(matrix)
-        )
+        if self._precision == "int8" and work >= _LEAST_IN_BYTES:
+            return to_bytes(matrix, taps=kernel.shape[1] * kernel.shape[2])
+        return to_shorts(matrix)
 
 
 def pack(steps: Sequence[Step], input_size: int, precision: Precision) -> bytes:

@@ -12,6 +12,7 @@ constexpr int kLeastByte = kLanes == 16 ? 0 : -128;
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 
+// Of the result of a comparison.
 inline bool any(Ints mask) {
     int joined = 0;
     for (int lane = 0; lane < kLanes; ++lane) joined |= mask[lane];

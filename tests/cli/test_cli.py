@@ -42,7 +42,8 @@ def run(cli, folder, toy_pack, monkeypatch):
 )
 def test_verdicts(run, line, status, key, value, text):
     found, out, _ = run(f"{line} --json")
-    assert (found, out[key], out["pack"], out["backend"]) == (status, value, "toy", describe(open_backend("cpu")))
+    backend = describe(open_backend("cpu"), quick=line.startswith(("pad", "verify")))
+    assert (found, out[key], out["pack"], out["backend"]) == (status, value, "toy", backend)
     found, out, _ = run(line)
     assert found == status and text in out and "pack toy" in out
 

@@ -1,33 +1,32 @@
-"""kernels/conv_net.h against ONNX Runtime on the unchanged graph."""
+"""kernels/network against ONNX Runtime on the unchanged graph, on every instruction set."""
 
-import multiprocessing
-import os
-from concurrent.futures import ThreadPoolExecutor
+import copy
+import functools
+import math
 
 import numpy as np
 import onnxruntime
 import pytest
-from edgefr.graph.fusing import NotSupportedError, fuse
-from edgefr.ops.conv_net import ConvNet
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-import edgefr
 import toys
-from edgefr import _native
-from edgefr.backends.native import NativeRunner
+from edgefr.graph.graph import Graph
 from edgefr.graph.loading import load_graph
-from edgefr.graph.packed import PackedNet
+from edgefr.graph.lowering import lower
+from edgefr.graph.packed import PackedNetwork
 from edgefr.graph.packing import pack
 from edgefr.graph.prepare import prepare
-from edgefr.models.manifest import INPUT, load_model
+from edgefr.graph.tensors import NotSupportedError
+from edgefr.models.manifest import INPUT
 from edgefr.models.pack import load_pack
 from edgefr.ops.host import Host
+from edgefr.ops.network import NetworkRunner
+from random_graphs import random_graph
 from toys import node
 
-pytestmark = pytest.mark.skipif(not _native.vector_level, reason="needs AVX2")
 PLAIN = [("dense", 3, 1, 1, 32), ("depthwise", 3, 2, 1, 0), ("dense", 1, 1, 0, 64)]
-TOLERANCE = {False: 2e-5, True: 2e-3}  # of the largest output: in float32, and narrowed
+# Large enough for products in int8, and for tensors that are made a stripe at a time.
+LARGE = [("dense", 3, 1, 1, 40), ("depthwise", 3, 1, 1, 0), ("dense", 1, 1, 0, 64), ("pool", 0, 0, 0, 0)]
+TOLERANCE = {"fp32": 2e-5, "int16": 2e-3, "int8": 6e-2}  # of the largest output
 
 
 def network(size, layers, spoil=lambda nodes, weights: None):
@@ -69,35 +68,76 @@ def network(size, layers, spoil=lambda nodes, weights: None):
     return toys.onnx_bytes(nodes, weights, [1, 3, size, size], ["y"])
 
 
-def run(graph, image, narrow=True, host=None, wide=False):
-    net = ConvNet(host or Host(), PackedNet(pack(fuse(graph), narrow)), *image.shape[1:], wide)
-    result = np.empty(net.output_size, np.float32)
-    net.run(image.ctypes.data, result.ctypes.data)
-    return result
+def packed(graph, shape, precision):
+    return PackedNetwork(pack(lower(copy.deepcopy(graph), shape), math.prod(shape), precision))
 
 
-def error(found, graph, image):
-    wanted = onnxruntime.InferenceSession(graph.serialize()).run(None, {INPUT: image[None]})[0][0]
-    return np.abs(found - wanted).max() / np.abs(wanted).max()
+def run(network, image, host):
+    source, target = host.buffer((1, *image.shape), np.float32), host.buffer((1, network.sizes.output), np.float32)
+    source.array[0], runner = image, NetworkRunner(host, network, source, target)
+    host._memory[:] = 255  # NaN, as an earlier network may leave
+    if hasattr(host, "show"):
+        host.show(network.steps, network.constants)
+    runner.enqueue(0)
+    return target.array[0]
 
 
-def noise(height, width):
-    return np.random.default_rng(0).normal(size=(3, height, width)).astype(np.float32)
+def reference(graph, image):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(graph.serialize(), options).run(None, {INPUT: image[None]})[0][0]
 
 
-kinds = st.sampled_from(["dense", "dense", "depthwise", "depthwise", "pool", "gate", "shortcut"])
-layer = st.tuples(
-    kinds, st.sampled_from([1, 1, 2, 3, 3]), st.integers(1, 3), st.integers(0, 2), st.sampled_from([13, 32, 64, 103])
+def error(found, wanted):
+    return np.abs(found - wanted).max() / max(np.abs(wanted).max(), 0.1)
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def embedder_graph(toy, size, layers, *spoil):
+    return prepare(network(size, layers, *spoil), toy.pack.embedder.manifest)
+
+
+@functools.cache
+def random_case(seed):
+    graph, shape = random_graph(seed)
+    networks = {precision: packed(graph, shape, precision) for precision in ("fp32", "int16")}
+    return networks, noise(*shape), reference(graph, noise(*shape))
+
+
+def test_random_graphs_on_any_number_of_threads(hosts):
+    for seed in range(60 if hosts.emulated else 600):
+        networks, image, wanted = random_case(seed)
+        for precision, each in networks.items():
+            found = run(each, image, hosts())
+            assert error(found, wanted) < TOLERANCE[precision], (seed, precision)
+        assert np.array_equal(found, run(each, image, hosts(2 + seed % 4))), seed
+
+
+@pytest.mark.parametrize(
+    "last", [("dense", 3, 2, 1, 103), ("depthwise", 5, 3, 0, 0), ("shortcut", 0, 0, 0, 0), ("gate", 0, 0, 0, 0)]
 )
+def test_large_layers_on_any_number_of_threads(hosts, toy, last):
+    graph, image = embedder_graph(toy, 61, [*LARGE[:3], last, *LARGE[3:] * 2]), noise(3, 61, 61)
+    wanted, errors = reference(graph, image), []
+    for precision in hosts.precisions:
+        each = packed(graph, image.shape, precision)
+        errors.append(error(found := run(each, image, hosts()), wanted))
+        assert each.sizes.stripes and errors[-1] < TOLERANCE[precision]
+        assert np.array_equal(found, run(each, image, hosts(3)))
+    assert errors == sorted(set(errors))  # so each precision did run
 
 
-@settings(max_examples=60)
-@given(st.integers(3, 24), layer, st.lists(layer, max_size=5), st.booleans(), st.integers(2, 5))
-def test_any_network_on_any_number_of_threads(toy, size, first, layers, narrow, threads):
-    graph = prepare(network(size, [("dense", *first[1:]), *layers]), toy.pack.embedder.manifest)
-    alone = run(graph, image := noise(size, size), narrow)
-    assert error(alone, graph, image) < TOLERANCE[narrow]
-    assert np.array_equal(alone, run(graph, image, narrow, Host(threads, crewed=True), _native.vector_level > 1))
+def test_a_padded_convolution_after_a_global_pooling_and_a_broadcast_sum(hosts):
+    graph, image = Graph([], {"w": noise(20, 3, 3, 3), "v": noise(20, 3, 1, 1)}, 17, ("", "")), noise(3, 3, 3)
+    spread = graph.append("Conv", [graph.append("GlobalAveragePool", [INPUT]), "w"], pads=[2] * 4)
+    graph.set_output(
+        graph.append("Add", [spread, graph.append("GlobalAveragePool", [graph.append("Conv", [INPUT, "v"])])])
+    )
+    assert error(run(packed(graph, image.shape, "fp32"), image, hosts()), reference(graph, image)) < TOLERANCE["fp32"]
 
 
 def alike(nodes, weights):
@@ -114,19 +154,31 @@ def lopsided(nodes, weights):
 
 
 @pytest.mark.parametrize("spoil", [alike, lopsided])
-@pytest.mark.parametrize("level", [0, 1e-9, 1, 1e9])
-def test_int16_neither_saturates_nor_depends_on_scale(toy, spoil, level):
-    graph = prepare(network(8, [("dense", 3, 1, 1, 1024), *PLAIN[1:]], spoil), toy.pack.embedder.manifest)
-    image = np.full((3, 8, 8), level, np.float32)
-    assert error(run(graph, image), graph, image) < TOLERANCE[True]
+def test_whole_numbers_neither_saturate_nor_depend_on_scale(hosts, toy, spoil):
+    graph = embedder_graph(toy, 8, [("dense", 3, 1, 1, 1024), *PLAIN[1:]], spoil)
+    for precision in hosts.precisions[1:]:
+        each = packed(graph, (3, 8, 8), precision)
+        for level in (0, 1e-9, 1, 1e9):
+            image = np.full((3, 8, 8), level, np.float32)
+            assert error(run(each, image, hosts()), reference(graph, image)) < TOLERANCE[precision]
 
 
-@pytest.mark.parametrize("narrow", [False, True])
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_what_is_not_finite_reaches_the_output(toy, narrow, value):
-    graph, image = prepare(network(16, [*PLAIN, ("pool", 0, 0, 0, 0)]), toy.pack.embedder.manifest), noise(16, 16)
-    image[1, 8, 8] = value
-    assert not np.isfinite(run(graph, image, narrow)).any()
+def test_what_is_not_finite_reaches_the_output(hosts, toy):
+    graph = embedder_graph(toy, 24, LARGE)
+    for precision in hosts.precisions:
+        each = packed(graph, (3, 24, 24), precision)
+        for value in (np.nan, -np.nan, np.inf, -np.inf):
+            image = noise(3, 24, 24)
+            image[1, 8, 8] = value
+            assert not np.isfinite(run(each, image, hosts())).any()
+
+
+def test_nan_passes_through_every_operator(hosts):
+    for seed in range(20 if hosts.emulated else 300):
+        networks, image, _ = random_case(seed)
+        graph, spoilt = random_graph(seed)[0], np.full_like(image, np.nan)
+        depends = reference(graph, image) != reference(graph, 3 * image[::-1] + 1)
+        assert np.isnan(run(networks["int16"], spoilt, hosts())[depends]).all(), seed
 
 
 def flatten_as_torch_does(nodes, weights):
@@ -140,8 +192,8 @@ def flatten_as_torch_does(nodes, weights):
 
 
 def test_a_flatten_may_be_written_with_shapes(toy):
-    graph, image = prepare(network(8, PLAIN, flatten_as_torch_does), toy.pack.embedder.manifest), noise(8, 8)
-    assert error(run(graph, image, narrow=False), graph, image) < TOLERANCE[False]
+    graph, image = embedder_graph(toy, 8, PLAIN, flatten_as_torch_does), noise(3, 8, 8)
+    assert error(run(packed(graph, image.shape, "fp32"), image, Host()), reference(graph, image)) < TOLERANCE["fp32"]
 
 
 def dilated(nodes, weights):
@@ -152,70 +204,57 @@ def other_activation(nodes, weights):
     nodes[1] = node("Tanh", "c0", "p0")
 
 
-@pytest.mark.parametrize("spoil", [dilated, other_activation])
+def unknown_attribute(nodes, weights):
+    nodes[0].attribute.extend(node("Conv", "", "", from_a_later_opset=1).attribute)
+
+
+def too_few_weights(nodes, weights):
+    weights["fc"] = weights["fc"][:, 1:]
+
+
+@pytest.mark.parametrize("spoil", [dilated, other_activation, unknown_attribute, too_few_weights])
 def test_other_networks_are_left_to_the_library(toy, spoil):
     with pytest.raises(NotSupportedError):
-        fuse(prepare(network(16, PLAIN, spoil), toy.pack.embedder.manifest))
+        lower(embedder_graph(toy, 16, PLAIN, spoil), (3, 16, 16))
 
 
-@pytest.fixture(scope="module")
-def small_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("small")
-    toys.write_model(folder, "embedder", network(16, PLAIN), width=90, crop={"rule": "aligned", "size": 16})
-    return load_model(folder)
+@functools.lru_cache(1)
+def real_graphs(pack, models):
+    """Each network of the pack, with a face as its input and what that gives."""
+    import edgefr
+    from edgefr.engine.self_check import sample_frame
+
+    verifier = edgefr.Verifier("cpu", pack=pack, models=models)
+    frame, found = verifier.analyze(sample_frame()), []
+    pictures = (sample_frame()[:256, 200:520], frame.crop, *frame.pad_crops)
+    for model, picture in zip(verifier.pack.models, pictures, strict=True):
+        spec, graph = model.manifest.input, load_graph(model)
+        image = (picture[..., :: -1 if spec.colour == "rgb" else 1] - np.float32(spec.mean)) / np.float32(spec.std)
+        image = np.ascontiguousarray(image.transpose(2, 0, 1))
+        found.append((model, graph, image, reference(graph, image)))
+    return found
 
 
-CROPS = np.random.default_rng(1).integers(0, 256, (7, 16, 16, 3), np.uint8)
+def assert_runs_as_shipped(hosts, cases):
+    """An emulator gets only what a frame runs, since the rest takes it minutes."""
+    for model, graph, image, wanted in cases:
+        precisions = hosts.precisions[-1:] if hosts.emulated else hosts.precisions
+        for precision in ["fp32"] if model.manifest.role == "detector" else precisions:
+            found = run(packed(graph, image.shape, precision), image, hosts(2))
+            assert error(found, wanted) < TOLERANCE[precision], (model.manifest.name, precision)
 
 
-@pytest.mark.parametrize("precision", ["auto", "fp32"])
-def test_the_backend_runs_batches_at_its_precision(toy_pack, small_model, precision):
-    native, library = (
-        edgefr.Verifier("cpu", pack=toy_pack, backend=name, precision=precision, threads=3)
-        for name in ("native", "onnxruntime")
-    )
-    found, wanted = (verifier.pipeline.run_crops(small_model, CROPS) for verifier in (native, library))
-    assert ("int16" in native.backend) == (precision == "auto")
-    largest = np.abs(found - wanted).max() / np.abs(wanted).max()
-    assert TOLERANCE[False] < largest < TOLERANCE[True] if precision == "auto" else largest < TOLERANCE[False]
+def test_the_embedded_packs_networks(hosts):
+    assert_runs_as_shipped(hosts, real_graphs("embedded", None))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_crew_serves_many_callers_survives_a_fork_and_ends(toy):
-    graph, image = prepare(network(24, PLAIN), toy.pack.embedder.manifest), noise(24, 24)
-    host, wanted, before = Host(3, crewed=True), run(graph, image), set(os.listdir("/proc/self/task"))  # noqa: PTH208
-
-    def same(_=None):
-        return np.array_equal(run(graph, image, host=host.new_stream()), wanted)
-
-    def in_the_child():
-        assert same()
-        host.close()
-
-    assert same()
-    crew = set(os.listdir("/proc/self/task")) - before  # noqa: PTH208
-    with ThreadPoolExecutor(4) as pool:
-        assert len(crew) == 2 and all(pool.map(same, range(16)))
-    (child := multiprocessing.get_context("fork").Process(target=in_the_child, daemon=True)).start()
-    child.join(60)
-    host.close()
-    assert child.exitcode == 0 and not crew & set(os.listdir("/proc/self/task")) and same()  # noqa: PTH208
+def test_the_standard_packs_networks(hosts, models, standard):
+    assert_runs_as_shipped(hosts, real_graphs("standard", models))
 
 
-def test_a_detector_at_any_size():
-    graph = load_graph(load_pack("embedded").detector)
-    for image in (noise(32, 32), noise(96, 160)):
-        assert error(run(graph, image, narrow=False), graph, image) < TOLERANCE[False]
-
-
-def test_every_network_of_a_standard_frame_runs_in_the_kernel_by_default(models):
-    verifier = edgefr.Verifier("cpu", models=models, pad="minifasnet")
-    backend = verifier.pipeline.backend
-    for model in verifier.pack.models:
-        detector, graph = model.manifest.role == "detector", load_graph(model)
-        image = noise(64, 96) if detector else noise(model.crop.size, model.crop.size)
-        source = backend.device.buffer((1, *image.shape), np.float32)
-        target = backend.device.buffer((1, 126 * 16 if detector else model.manifest.output.width), np.float32)
-        source.array[0], runner = image, backend.runner(model, source, target)
-        runner.enqueue(0)
-        assert isinstance(runner, NativeRunner) and error(target.array[0], graph, image) < TOLERANCE[not detector]
+def test_the_maps_and_components_of_lmfd():
+    (model,) = load_pack("embedded").pad
+    for view in model.views().values():
+        graph, image = load_graph(view), noise(3, model.crop.size, model.crop.size)
+        found = run(packed(graph, image.shape, "fp32"), image, Host())
+        assert error(found, reference(graph, image)) < TOLERANCE["fp32"]
