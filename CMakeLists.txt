@@ -44,6 +44,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_instruction_set(avxvnni x86 8 -mavx2 -mfma -mavxvnni)
   add_instruction_set(avx512 x86 16 -mfma -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC's first scheduling pass moves loads so far ahead that a block's sums no longer fit the registers.
+  list(APPEND cpu_options $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   add_instruction_set(neon neon 4)
   add_instruction_set(neondot neon 4 -march=armv8.2-a+dotprod)
 endif()

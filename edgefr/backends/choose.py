@@ -12,7 +12,7 @@ from edgefr.backends.base import Backend
 from edgefr.core.errors import DeviceError, InputError
 from edgefr.ops.cuda import Cuda, compute_capability
 from edgefr.ops.host import Host
-from edgefr.ops.instructions import INSTRUCTIONS, usable_instructions
+from edgefr.ops.instructions import PRECISIONS, usable_instructions
 
 # `auto` takes the first that is installed. Compiling takes minutes at each cold start, so it has to be asked for.
 BACKENDS = {
@@ -20,7 +20,7 @@ BACKENDS = {
     "cpu": ("native", "openvino", "onnxruntime", "torch", "numpy", "torch-compiled"),
 }
 # `native` on an instruction set that is named, as for measuring what an older processor would get.
-HELD_BACK = {f"native-{instructions}": instructions for instructions in INSTRUCTIONS}
+HELD_BACK = {f"native-{instructions}": instructions for instructions in PRECISIONS}
 # Each one's module, and what brings it.
 _NEEDS = {
     "tensorrt": ("tensorrt", "edgefr's `tensorrt` extra"),

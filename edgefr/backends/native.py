@@ -19,7 +19,7 @@ from edgefr.models.cache import CacheEntry
 from edgefr.models.manifest import Model
 from edgefr.ops.device import Buffer, Work
 from edgefr.ops.host import Host
-from edgefr.ops.instructions import WITH_BYTE_PRODUCTS
+from edgefr.ops.instructions import PRECISIONS
 from edgefr.ops.network import NetworkRunner
 
 _PACKING = ("transformers", "lowering", "building", "steps", "tensors", "memory", "rounding", "packing", "packed")
@@ -74,16 +74,15 @@ class NativeBackend:
         return OrtBackend(self.device, weights=self._weights)
 
     def _precision(self, quick: bool) -> Precision:
-        if self._exact:
-            return "fp32"
-        return "int8" if quick and self.device.instructions in WITH_BYTE_PRODUCTS else "int16"
+        choices = PRECISIONS[self.device.instructions]
+        return "fp32" if self._exact else choices[0] if quick else choices[1]
 
     def describe(self, models: Iterable[Model], quick: bool) -> str:
         """A library is named once it has been given one of `models`."""
         engines, precision = self.name, str(self._precision(quick))
         if self._left_to_library and any(model.manifest.sha256 in self._left_to_library for model in models):
             engines += f"+{self._library.name}"
-            precision += "" if self._exact else "+fp32"
+            precision += "" if precision == "fp32" else "+fp32"
         return f"{engines} (cpu, {self.device.instructions}, {precision})"
 
     def input_type(self, model: Model) -> np.dtype:

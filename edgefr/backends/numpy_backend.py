@@ -1,6 +1,6 @@
 """ONNX's own reference operators, in NumPy: slow and plain.
 
-A Jetson has no ONNX Runtime, and checks its GPU against this.
+`doctor` holds the other backends to it, and on a Jetson, which has no ONNX Runtime, it runs what `native` cannot.
 OpenCV's networks are no substitute: 4.8 cannot load LMFD's transform, and 5.1 gives wrong scores for lmfd-edge.
 """
 

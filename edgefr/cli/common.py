@@ -43,9 +43,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="native, openvino, onnxruntime, tensorrt, tensorrt-rtx, torch, torch-compiled or numpy",
     )
-    group.add_argument(
-        "--precision", metavar="NAME", help="fp32 or fp16; default: the 16-bit type that the backend is fastest in"
-    )
+    group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: the fastest that keeps the accuracy")
     group.add_argument("--pack", metavar="NAME|DIR", help="standard, the default, or embedded, which needs no download")
     group.add_argument(
         "--pad", metavar="NAME|DIR", action="append", help="in place of the pack's PAD; repeat to average"

@@ -60,7 +60,7 @@ def _read(args: Arguments, **options: Any) -> list[Pair]:
 
 
 def _report(args: Arguments, pipeline: Pipeline, data: dict[str, Any], *lines: str) -> int:
-    report(args, data | dict(pipeline.origin), *lines)
+    report(args, data | dict(pipeline.crop_origin(pipeline.pack.embedder)), *lines)
     return DONE
 
 

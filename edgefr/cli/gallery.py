@@ -98,7 +98,7 @@ def add(args: Arguments) -> int:
     if size > largest:
         lines.append(f"this pack's calibration supports {largest:,} entries, so every search will be referred")
     data = {"added": [item.to_dict() for item in added], "refused": refused, "size": size, "largest_gallery": largest}
-    report(args, data | {"pack": verifier.pack.name, "backend": verifier.backend}, *lines)
+    report(args, data | dict(verifier.pipeline.crop_origin(verifier.pack.embedder)), *lines)
     return DONE if not refused else OTHER_VERDICT if added else FAULT
 
 

@@ -67,6 +67,6 @@ def enroll(args: Arguments) -> int:
     reference = verifier.enroll(args.photo, keep_image=not args.no_image, prepare=True)
     reference.save(args.output, verifier.key)
     image = reference.crop is not None
-    data = {"path": args.output, "image": image, "pack": verifier.pack.name, "backend": verifier.backend}
+    data = {"path": args.output, "image": image, **verifier.pipeline.crop_origin(verifier.pack.embedder)}
     report(args, data, f"wrote {args.output}, {'which holds a' if image else 'with no'} face image")
     return DONE

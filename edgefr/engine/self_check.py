@@ -30,7 +30,7 @@ def try_failed_models(pipeline: Pipeline, health: Health) -> None:
     """Runs the sample through a frame's stages, and a piece of it through each network for crops that has a fault."""
     pipeline.try_frame_networks(sample := sample_frame(), _ANY_FACE)
     for model in [network.model for network in health.faults() if network.for_crops]:
-        pipeline.run_crops(model, [sample[: model.crop.size, : model.crop.size]])
+        pipeline.run_crops(model, [sample[: model.crop.size, : model.crop.size]], quick=model in pipeline.pack.pad)
 
 
 def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> dict[str, float]:
@@ -49,7 +49,9 @@ def differences(tested: Pipeline, trusted: Pipeline, slow_pad: bool = True) -> d
     attack = [abs(ours.attack_score - theirs.attack_score)]
     for model, crop in zip(tested.pack.pad if slow_pad else tested.pack.quick_pad, theirs.pad_crops, strict=False):
         # Upside down, so that a model which calls everything bona fide does not pass.
-        first, second = (attack_scores(model, side.run_crops(model, [crop[::-1]])) for side in (tested, trusted))
+        first, second = (
+            attack_scores(model, side.run_crops(model, [crop[::-1]], quick=True)) for side in (tested, trusted)
+        )
         attack.append(float(np.abs(first - second).max()))
     masked = similarity(*(side.embed([theirs.crop], Bands()) for side in (tested, trusted)))
     return {

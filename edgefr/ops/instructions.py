@@ -8,12 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from edgefr import _native
+from edgefr.graph.packed import Precision
 
 RunLaunches = Callable[[int, int, int, int], None]  # `edgefr_run` in kernels/cpu.cpp
 
-INSTRUCTIONS = ("avx512", "avxvnni", "avx2", "neondot", "neon", "plain")  # as CMakeLists.txt names them
-# Those with an instruction that sums four products of bytes. On the others int8 is no faster than int16.
-WITH_BYTE_PRODUCTS = ("avx512", "avxvnni", "neondot")
+# Each set, as CMakeLists.txt names it, with its fastest precision for a frame and for an explanation. int8 is faster
+# than int16 only with an instruction that sums four products of bytes.
+PRECISIONS: dict[str, tuple[Precision, Precision]] = {
+    "avx512": ("int8", "int16"),
+    "avxvnni": ("int8", "int16"),
+    "avx2": ("int16", "int16"),
+    "neondot": ("int8", "int16"),
+    "neon": ("int16", "int16"),
+    "plain": ("fp32", "fp32"),
+}
 
 
 def _library(instructions: str) -> Path:

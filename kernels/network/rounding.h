@@ -99,9 +99,9 @@ template <class Kind>
         const Floats factor = all(1 / step[pixel]), shift = all(zero[pixel] + kRounder);
         const float* values = from[pixel];
         auto* whole = reinterpret_cast<typename Kind::Whole*>(to[pixel]);
-        for (long start = 0; start < depth; start += kPanel)
+        for (const float* end = values + depth; values < end; values += kPanel, whole += kPanel)
             EDGEFR_UNROLL for (int lane = 0; lane < kPanel; lane += kLanes)
-                store_low(whole + start + lane, Ints(multiply_add(load(values + start + lane), factor, shift)));
+                store_low(whole + lane, Ints(multiply_add(load(values + lane), factor, shift)));
     }
 }
 

@@ -39,7 +39,11 @@ inline Ints gather_words(const unsigned char* memory, Ints offsets) {
 inline Ints load_quarters(const unsigned char* memory, const int* offsets) { return load<Ints>(memory + *offsets); }
 
 // In the first lane only. The sums name that lane, which saves copying it to the others.
-inline Ints load_word(const void* from) { return Ints{load<int>(from), 0, 0, 0}; }
+inline Ints load_word(const void* from) {
+    Ints word;
+    asm("ldr %s0, %1" : "=w"(word) : "m"(*static_cast<const float*>(from)));
+    return word;
+}
 
 #ifdef __ARM_FEATURE_DOTPROD
 constexpr bool kHasByteProducts = true;

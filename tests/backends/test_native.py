@@ -15,7 +15,7 @@ import toys
 from edgefr.core.bands import Bands
 from edgefr.engine.self_check import sample_frame
 from edgefr.ops.host import Host
-from edgefr.ops.instructions import INSTRUCTIONS, WITH_BYTE_PRODUCTS, usable_instructions
+from edgefr.ops.instructions import PRECISIONS, usable_instructions
 from edgefr.tools.demo import HOLDER, STRANGER
 
 
@@ -23,10 +23,10 @@ def embedded_on(backend="native", **options):
     return edgefr.Verifier("cpu", pack="embedded", backend=backend, **options)
 
 
-@pytest.mark.parametrize("instructions", usable_instructions())
+@pytest.mark.parametrize("instructions", usable_instructions()[:-1])
 def test_results_name_the_precision_that_gave_them(instructions, clip):
     quick, exact = (embedded_on(f"native-{instructions}", precision=precision) for precision in ("auto", "fp32"))
-    coarsest = "int8" if instructions in WITH_BYTE_PRODUCTS else "int16"
+    coarsest = "int16" if instructions in ("avx2", "neon") else "int8"
     ours, wanted = quick.analyze(clip[0]), exact.analyze(clip[0])
     assert ours.backend == quick.verify(HOLDER, clip).backend == f"native (cpu, {instructions}, {coarsest})"
     assert wanted.backend == f"native (cpu, {instructions}, fp32)" and ours.face == wanted.face
@@ -37,8 +37,13 @@ def test_results_name_the_precision_that_gave_them(instructions, clip):
         assert ours.backend == f"native (cpu, {instructions}, int16)" and 0 < abs(ours.score - wanted.score) < 5e-4
 
 
+def test_a_processor_with_no_known_vectors_computes_in_fp32(clip):
+    decision = embedded_on("native-plain").verify(HOLDER, clip)
+    assert decision.accepted and decision.backend == "native (cpu, plain, fp32)"
+
+
 def test_an_instruction_set_that_the_processor_lacks_is_refused():
-    lacking = next(name for name in INSTRUCTIONS if name not in usable_instructions())
+    lacking = next(name for name in PRECISIONS if name not in usable_instructions())
     with pytest.raises(edgefr.DeviceError, match=r"has only .*native-plain"):
         embedded_on(f"native-{lacking}")
 

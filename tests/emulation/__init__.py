@@ -13,7 +13,7 @@ from edgefr import _native
 from edgefr.ops.cuda import KERNELS
 from edgefr.ops.host import Host
 
-_ARM = ("aarch64-linux-gnu-g++", "-O3", "-static")
+_ARM = ("aarch64-linux-gnu-g++", "-O3", "-fno-schedule-insns", "-static")
 _CHECKED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize=pointer-overflow", "-fno-sanitize-recover=all")
 
 

@@ -14,6 +14,7 @@ import cv2
 
 from edgefr.backends.choose import default_threads, gpu_problem
 from edgefr.ops.cuda import gpu_identity
+from edgefr.ops.instructions import usable_instructions
 
 _WATCHED = re.compile(r"edgefr|numpy|onnx|onnxruntime.*|opencv.*|openvino|pillow|torch|cupy.*|tensorrt(-rtx|-cu\d+)?")
 # Packages that install into one folder, and overwrite each other.
@@ -63,6 +64,7 @@ def describe() -> dict[str, str]:
         "system": platform.platform(),
         "python": platform.python_version(),
         "threads": str(default_threads()),
+        "instructions": ", ".join(usable_instructions()),
         "opencv": f"{cv2.__version__}, {gstreamer} GStreamer",
         "gpu": f"none: {problem}" if (problem := gpu_problem()) else gpu_identity(),
         **jetson(),
