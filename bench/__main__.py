@@ -66,6 +66,8 @@ def arguments() -> tuple[argparse.Namespace, Setup]:
     usual = [item for item in wanted if item[0] == "cuda" or item == choose("cpu")]
     wanted = [item for item in wanted if item[1] in args.backend] if args.backend else usual
     for name in HELD_BACK.keys() & set(args.backend or ()):
+        if len(args.backend) > 1:
+            parser.error(f"{name} holds the alternatives back too, so it has to be the only backend")
         wanted.append(("cpu", name))
         if name in _PEER_INSTRUCTIONS:
             os.environ["ONEDNN_MAX_CPU_ISA"] = _PEER_INSTRUCTIONS[name]

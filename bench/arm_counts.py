@@ -29,18 +29,18 @@ _COLUMNS = (("neon", "fp32"), ("neon", "int16"), ("neondot", "int8"))
 
 def _executed(log: Path) -> int:
     """QEMU lists each block's instructions when it translates it, and the block's address each time that it runs."""
-    sizes: dict[int, int] = {}
+    header: dict[int, int] = {}
     total = start = 0
     with log.open() as lines:
         for line in lines:
             if line.startswith("Trace"):
-                total += sizes[int(line.split("/")[1], 16)]
+                total += header[int(line.split("/")[1], 16)]
             elif line.startswith("IN:"):
                 start = 0
             elif found := re.match(r"0x([0-9a-f]+):", line):
                 address = int(found[1], 16)
                 start = start or address
-                sizes[start] = (address - start) // 4 + 1
+                header[start] = (address - start) // 4 + 1
     return total
 
 
@@ -49,7 +49,7 @@ def _count(command: list, log: Path, model: Model, precision: Precision) -> int:
     network = PackedNetwork(pack(lower(load_graph(model), shape), math.prod(shape), precision))
     host = EmulatedHost([*command[:-1], "-d", "in_asm,exec,nochain", "-D", log, command[-1]])
     host.show(network.steps, network.constants)
-    source, target = host.buffer((1, *shape), np.float32), host.buffer((1, network.sizes.output), np.float32)
+    source, target = host.buffer((1, *shape), np.float32), host.buffer((1, network.header.output), np.float32)
     NetworkRunner(host, network, source, target).enqueue(0)
     return _executed(log)
 

@@ -29,8 +29,10 @@ def explaining(verifier, crops: list[np.ndarray], width: float, enrolled: bool) 
     return lambda: verifier.explain(reference, crops[1], width, aligned=True).to_dict()
 
 
-def same(ours: dict, scores: np.ndarray, tolerance: float = 0.015) -> bool:
-    """bf16 moves a score by up to 0.012."""
+def same(ours: dict, scores: np.ndarray, tolerance: float | None = None) -> bool:
+    if tolerance is None:  # bf16 moves a score by up to 0.012
+        in_bf16 = peers.installed([peers.OPENVINO]) and peers.precision_of(peers.OPENVINO) == "bf16"
+        tolerance = 0.015 if in_bf16 else 0.005
     return np.allclose([band["delta"] for band in ours["bands"]], scores[1:] - scores[0], atol=tolerance)
 
 

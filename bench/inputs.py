@@ -44,6 +44,7 @@ class Setup:
     backends: tuple[Backend, ...]  # the first one also serves the command line and HTTP
     repeats: int = 100  # of a GPU kernel in one graph, so that the graph's launch is not what is timed
     resources: ExitStack = field(default_factory=ExitStack)
+    opened: list[edgefr.Verifier] = field(default_factory=list)
 
     @property
     def devices(self) -> set[str]:
@@ -59,6 +60,7 @@ class Setup:
 
     def precision(self, case: Case) -> str:
         """Of our networks, as results name it."""
+        assert not any("+" in each.backend for each in self.opened), "a network was left to a library, in fp32"
         with closing(open_backend(*case.backend or self.backends[0], precision=case.precision)) as backend:
             name = describe(backend, quick=case.quick)
         return re.search(r"int\d+|fp\d+|$", name)[0] or "fp32"
@@ -99,7 +101,8 @@ class Setup:
     def verifier(self, backend: Backend | None = None, pad: Any = PAD, **options: Any) -> edgefr.Verifier:
         """With `pad=None` it has its pack's own PAD models."""
         device, name = backend or self.backends[0]
-        return self.resources.enter_context(edgefr.Verifier(device, backend=name, pad=pad, **options))
+        self.opened.append(self.resources.enter_context(edgefr.Verifier(device, backend=name, pad=pad, **options)))
+        return self.opened[-1]
 
     @kept
     def service(self, pad: str | None = PAD) -> Service:

@@ -33,8 +33,6 @@ EDGEFR_INLINE Affine fit_landmarks(const float* landmarks, int size) {
 
 struct Crop {
     enum Rule { kAligned, kContext, kSquare };
-    // Along each side of a footprint. A face's surroundings may be most of a 4K frame; the face itself is read whole.
-    static constexpr float kMostTaps = 8;
 
     Grid grid;  // square
     const Scene* scene;
@@ -50,7 +48,6 @@ struct Crop {
         Picture picture;
         Affine map;
         float footprint;
-        int step;  // picture pixels between taps
         float gains[3];
     };
 
@@ -68,11 +65,10 @@ struct Crop {
     }
 
     EDGEFR_INLINE Plan plan() const {
-        Plan plan = {scene->picture, {0, 0, -1, 0, 0, -1}, 1, 1, {1, 1, 1}};
+        Plan plan = {scene->picture, {0, 0, -1, 0, 0, -1}, 1, {1, 1, 1}};
         if (face->count <= 0) return plan;  // a captured graph still runs: black
         const Affine map = plan.map = rule == kAligned ? fit_landmarks(face->landmarks, grid.width) : fit_box();
         if (antialias) plan.footprint = sqrtf(map.xx * map.yy - map.xy * map.yx);
-        if (rule != kAligned) plan.step = static_cast<int>(ceilf(plan.footprint / kMostTaps));
         if (balanced)
             for (int c = 0; c < 3; ++c) plan.gains[c] = scene->gains[c];
         return plan;
@@ -82,7 +78,7 @@ struct Crop {
         const Affine& map = plan.map;
         const Floats u = floats(x + lane_numbers()) + 0.5f, v = all(y + 0.5f);
         Floats bgr[3];
-        plan.picture.sample(map.xx * u + map.xy * v + map.x0, map.yx * u + map.yy * v + map.y0, plan.footprint, plan.step, bgr);
+        plan.picture.sample(map.xx * u + map.xy * v + map.x0, map.yx * u + map.yy * v + map.y0, plan.footprint, 1, bgr);
         Ints words = all(0);
         for (int c = 0; c < 3; ++c) {
             // Whole-number scales give exact halves, which must round one way on every device.

@@ -68,7 +68,10 @@ class _Maker:
         return self.op("Resize", x, "", scales, **options), (*shape[:2], 2 * shape[2], 2 * shape[3])
 
     def add_function(self, x, shape):
-        op = self.pick(["Relu", "Relu", "Sigmoid", "HardSwish", "HardSigmoid", "Gelu", "Sqrt"])
+        op = self.pick(["Relu", "Relu", "Sigmoid", "HardSwish", "HardSigmoid", "Gelu", "Sqrt", "Clip"])
+        if op == "Clip":
+            ends = (self.graph.add_weight("c", np.array(value, np.float32)) for value in (0, self.pick([0.5, 6])))
+            return self.op(op, x, *ends), shape
         if op == "Gelu":
             root, one, half = (self.graph.add_weight("c", np.array(value, np.float32)) for value in (2**0.5, 1, 0.5))
             step = self.op("Add", self.op("Erf", self.op("Div", x, root)), one)
@@ -114,6 +117,16 @@ class _Maker:
         start, end, step = self.pick([(start, end, 1), (start, end, 1), (start, 2**62, 2), (-1, -(2**62), -1)])
         form = np.zeros(shape)[(slice(None),) * axis + (slice(start, end, step),)].shape
         return self.op("Slice", x, *map(self.whole, (start, end, axis, step))), form
+
+    def add_part(self, x, shape):
+        axis = int(self.random.integers(1, len(shape)))
+        at, part = int(self.random.integers(shape[axis])), f"part {len(self.graph.nodes)}"
+        if at == 0 and len(shape) > 2:
+            index = self.graph.add_weight("i", np.array(self.pick([0, -1]), np.int64))
+            return self.op("Gather", x, index, axis=axis), (*shape[:axis], *shape[axis + 1 :])
+        self.op("Split", x, self.whole(at, shape[axis] - at), axis=axis)
+        self.graph.nodes[-1].outputs.append(part)
+        return (part, (*shape[:axis], shape[axis] - at, *shape[axis + 1 :])) if at else (x, shape)
 
     def add_concat(self, x, shape):
         axis = int(self.random.integers(1, len(shape)))
@@ -167,7 +180,7 @@ class _Maker:
     def grow(self):
         x, shape = self.tensors[-1] if self.pick([0, 1, 1, 1, 1]) else self.pick(self.tensors)
         kinds = ["function", "batch_norm", "constant", "constant", "tensor", "tensor", "reduction", "slice", "concat"]
-        kinds += ["transpose", "reshape", "linear", "norm", *["attention"] * (max(shape) < 200)]
+        kinds += ["part", "transpose", "reshape", "linear", "norm", *["attention"] * (max(shape) < 200)]
         if len(shape) == 4 and shape[1] < 400:
             kinds += ["conv"] * 6 + ["depthwise"] * 4 + ["pool", "global_pool", "resize", "shortcut"]
         name, form = getattr(self, f"add_{self.pick(kinds)}")(x, shape)

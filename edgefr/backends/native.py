@@ -24,6 +24,10 @@ from edgefr.ops.network import NetworkRunner
 
 _PACKING = ("transformers", "lowering", "building", "steps", "tensors", "memory", "rounding", "packing", "packed")
 _CODE = (*GRAPH_CODE, *(f"edgefr.graph.{name}" for name in _PACKING), __name__, _native.__name__)
+_LIBRARY = "library"
+
+# By a model's hash and the precision that it was allowed, what its networks came to: precisions, or `_LIBRARY`.
+_Loaded = dict[tuple[str, Precision], set[str]]
 
 
 def _packed_bytes(model: Model, shape: tuple[int, ...], precision: Precision) -> bytes:
@@ -58,10 +62,12 @@ class NativeBackend:
     name = "native"
     half = False
 
-    def __init__(self, device: Host, exact: bool, weights: Weights | None = None) -> None:
+    def __init__(
+        self, device: Host, exact: bool, weights: Weights | None = None, loaded: _Loaded | None = None
+    ) -> None:
         """With `exact`, every product is in fp32. The detector's always are."""
         self.device, self._exact, self._weights = device, exact, weights or Weights()
-        self._left_to_library: set[str] = self._weights.get("left to the library", set)  # the models' hashes
+        self._loaded = {} if loaded is None else loaded
 
     @functools.cached_property
     def _library(self) -> Backend:
@@ -73,36 +79,42 @@ class NativeBackend:
 
         return OrtBackend(self.device, weights=self._weights)
 
-    def _precision(self, quick: bool) -> Precision:
-        choices = PRECISIONS[self.device.instructions]
-        return "fp32" if self._exact else choices[0] if quick else choices[1]
+    def _precision(self, quick: bool, model: Model | None = None) -> Precision:
+        """The coarsest that a network may use."""
+        if self._exact or (model is not None and not tolerates_half(model)):
+            return "fp32"
+        for_frames, for_explanations = PRECISIONS[self.device.instructions]
+        return for_frames if quick else for_explanations
 
     def describe(self, models: Iterable[Model], quick: bool) -> str:
-        """A library is named once it has been given one of `models`."""
-        engines, precision = self.name, str(self._precision(quick))
-        if self._left_to_library and any(model.manifest.sha256 in self._left_to_library for model in models):
-            engines += f"+{self._library.name}"
-            precision += "" if precision == "fp32" else "+fp32"
-        return f"{engines} (cpu, {self.device.instructions}, {precision})"
+        """Names the coarsest products of those of `models` that it has loaded, and any library that runs one."""
+        keys = ((model.manifest.sha256, self._precision(quick, model)) for model in models)
+        used = {each for key in keys for each in self._loaded.get(key, ())} or {self._precision(quick)}
+        precision = "int8" if "int8" in used else "int16" if "int16" in used else "fp32"
+        if _LIBRARY not in used:
+            return f"{self.name} (cpu, {self.device.instructions}, {precision})"
+        precision += "+fp32" * (precision != "fp32")
+        return f"{self.name}+{self._library.name} (cpu, {self.device.instructions}, {precision})"
 
     def input_type(self, model: Model) -> np.dtype:
         return np.dtype(np.float32)
 
     def runner(self, model: Model, source: Buffer, target: Buffer, quick: bool = False) -> Runner:
-        form = (model, source.shape[1:], self._precision(quick) if tolerates_half(model) else "fp32")
-        if (packed := self._weights.get(("native", *form), partial(_load, *form))) is None:
-            self._left_to_library.add(model.manifest.sha256)
+        precision = self._precision(quick, model)
+        form = (model, source.shape[1:], precision)
+        packed = self._weights.get(("native", *form), partial(_load, *form))
+        key = (model.manifest.sha256, precision)
+        self._loaded[key] = {*self._loaded.get(key, ()), packed.header.precision if packed else _LIBRARY}
+        if packed is None:
             return _LibraryRunner(self.device, self._library.runner(model, source, target))
-        check_output(model, (1, packed.sizes.output), target.shape[1:])
+        check_output(model, (1, packed.header.output), target.shape[1:])
         return NetworkRunner(self.device, packed, source, target)
 
     def capture(self, work: Work) -> Work:
         return self.device.capture(work)
 
     def on_new_stream(self) -> NativeBackend:
-        stream = NativeBackend(self.device.new_stream(), self._exact, self._weights)
-        stream._left_to_library = self._left_to_library  # which outlasts `close`
-        return stream
+        return NativeBackend(self.device.new_stream(), self._exact, self._weights, self._loaded)
 
     def close(self) -> None:
         self._weights.clear()

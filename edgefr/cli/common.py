@@ -41,7 +41,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--backend",
         metavar="NAME",
-        help="native, openvino, onnxruntime, tensorrt, tensorrt-rtx, torch, torch-compiled or numpy",
+        help="native, native-SET, openvino, onnxruntime, tensorrt, tensorrt-rtx, torch, torch-compiled or numpy",
     )
     group.add_argument("--precision", metavar="NAME", help="fp32 or fp16; default: the fastest that keeps the accuracy")
     group.add_argument("--pack", metavar="NAME|DIR", help="standard, the default, or embedded, which needs no download")

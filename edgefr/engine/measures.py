@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from edgefr.ops.host import launch_alone
-from edgefr.ops.measure_face import MeasureFace, Measures
+from edgefr.ops.measure_face import MeasureFace
 
 _BURNT = 245  # MeasureFace::kBurnt
 
@@ -20,11 +20,6 @@ def _measured(picture: np.ndarray, **options: bool) -> MeasureFace:
     job = MeasureFace(np.ascontiguousarray(picture), **options)
     launch_alone("measure_face", job.parameters)
     return job
-
-
-def measure_face(crop: np.ndarray) -> Measures:
-    """Of one aligned BGR crop."""
-    return _measured(crop).measures()
 
 
 def colourfulness(picture: np.ndarray) -> float:

@@ -65,6 +65,14 @@ class _Call:
         need(min(window.stride) > 0 and min(window.pads) >= 0, "positive strides and pads")
         return window
 
+    def pool(self) -> Window:
+        window = self.window(self.node.attributes["kernel_shape"])
+        spans = [
+            side + sum(window.pads[axis::2]) - window.reach(axis) for axis, side in enumerate(self.tensor().shape[2:])
+        ]
+        need(not self.option("ceil_mode") or not np.mod(spans, window.stride).any(), "pools that end inside their pads")
+        return window
+
 
 def _axis(axis: int, rank: int) -> int:
     need(-rank <= axis < rank, "axes that exist")
@@ -72,7 +80,7 @@ def _axis(axis: int, rank: int) -> int:
 
 
 class _Reader:
-    """Each operator's method takes a `_Call`, and returns its output."""
+    """Each operator's method takes a `_Call`, and returns its output, or a tuple of them."""
 
     def __init__(self, graph: Graph) -> None:
         self.build, self._graph, self._consumers = Builder(), graph, graph.consumers()
@@ -87,14 +95,13 @@ class _Reader:
         return self.build.slide(Gather.DEPTHWISE, source, window, weights)
 
     def max_pool(self, call: _Call) -> Tensor:
-        call.expect(ceil_mode=0, storage_order=0)
-        window = call.window(call.node.attributes["kernel_shape"])
+        call.expect(storage_order=0)
+        window = call.pool()
         need(max(window.pads) < min(window.kernel), "pools that are wider than their pads")
         return self.build.slide(Gather.MAX_POOL, call.tensor(), window)
 
     def average_pool(self, call: _Call) -> Tensor:
-        call.expect(ceil_mode=0)
-        window, channels = call.window(call.node.attributes["kernel_shape"]), call.tensor().shape[1]
+        window, channels = call.pool(), call.tensor().shape[1]
         need(call.option("count_include_pad") or not any(window.pads), "an average that counts its padding")
         taps = np.full((channels, *window.kernel, 1), 1 / np.prod(window.kernel))
         return self.build.slide(Gather.DEPTHWISE, call.tensor(), window, Weights(taps, np.zeros(channels)))
@@ -154,6 +161,12 @@ class _Reader:
         line = self._affine(call.tensor(), call.option("alpha", 0.2), call.option("beta", 0.5))
         return self.build.apply(Function.UNIT_CLIP, line)
 
+    def clip(self, call: _Call) -> Tensor:
+        low, high = (float(call.option(name, call.constant(index, np.nan))) for index, name in ((1, "min"), (2, "max")))
+        need(low == 0 < high < 1e4, "a clip from zero to a small number")
+        unit = self.build.apply(Function.UNIT_CLIP, self.build.combine(Operation.DIVIDE, call.tensor(), np.array(high)))
+        return self.build.combine(Operation.MULTIPLY, unit, np.array(high))
+
     def gelu(self, call: _Call) -> Tensor:
         call.expect(approximate=b"none")
         return self.build.apply(Function.GELU, call.tensor())
@@ -208,6 +221,18 @@ class _Reader:
         need(source[tuple(index)].view.size, "slices that are not empty")
         return source[tuple(index)]
 
+    def split(self, call: _Call) -> tuple[Tensor, ...]:
+        source, count = call.tensor(), call.option("num_outputs", len(call.node.outputs))
+        axis = _axis(call.option("axis", 0), len(source.shape))
+        sizes = call.option("split", call.constant(1, [source.shape[axis] // count] * count))
+        need(sum(sizes) == source.shape[axis] and min(sizes) > 0, "a split into whole parts")
+        return tuple(Tensor(source.block, part) for part in np.split(source.view, np.cumsum(sizes)[:-1], axis))
+
+    def gather(self, call: _Call) -> Tensor:
+        source, index = call.tensor(), call.constant(1)
+        need(index.ndim == 0 and len(source.shape) > 1, "a gather of one index")
+        return source[(slice(None),) * _axis(call.option("axis", 0), len(source.shape)) + (int(index),)]
+
     def unsqueeze(self, call: _Call) -> Tensor:
         source, axes = call.tensor(), call.option("axes", call.constant(1))
         return Tensor(source.block, np.expand_dims(source.view, tuple(axes)))
@@ -238,11 +263,13 @@ class _Reader:
             if all(value is None or isinstance(value, np.ndarray) for value in inputs):  # arithmetic with shapes
                 values.update(zip(node.outputs, self._graph.evaluate(node, inputs), strict=True))
                 continue
-            need(node.op in _OPERATORS and len(node.outputs) == 1, f"the operator {node.op}")
-            call, name = _Call(node, inputs), node.outputs[0]
-            output = _OPERATORS[node.op](self, call)
+            need(node.op in _OPERATORS, f"the operator {node.op}")
+            call = _Call(node, inputs)
+            result = _OPERATORS[node.op](self, call)
             need(not call.unread, f"{node.op} without {', '.join(call.unread)}")
-            values[name] = shared(output) if isinstance(output, Tensor) and len(self._consumers[name]) > 1 else output
+            for name, output in zip(node.outputs, result if isinstance(result, tuple) else [result], strict=True):
+                is_shared = isinstance(output, Tensor) and len(self._consumers[name]) > 1
+                values[name] = shared(output) if is_shared else output
         need(isinstance(values[OUTPUT], Tensor), "an output that depends on the input")
         self.build.output(values[OUTPUT])
 
@@ -257,10 +284,12 @@ _OPERATORS: dict[str, Callable[[_Reader, _Call], Any]] = {
     "Add": partial(_Reader.combine, operation=Operation.ADD),
     "AveragePool": _Reader.average_pool,
     "BatchNormalization": _Reader.batch_norm,
+    "Clip": _Reader.clip,
     "Concat": _Reader.concat,
     "Conv": _Reader.conv,
     "Div": partial(_Reader.combine, operation=Operation.DIVIDE),
     "Flatten": _Reader.flatten,
+    "Gather": _Reader.gather,
     "Gelu": _Reader.gelu,
     "Gemm": _Reader.gemm,
     "GlobalAveragePool": _Reader.global_mean,
@@ -281,6 +310,7 @@ _OPERATORS: dict[str, Callable[[_Reader, _Call], Any]] = {
     "Sigmoid": partial(_Reader.apply, function=Function.SIGMOID),
     "Slice": _Reader.slice,
     "Softmax": _Reader.softmax,
+    "Split": _Reader.split,
     "Sqrt": partial(_Reader.apply, function=Function.ROOT),
     "Squeeze": _Reader.squeeze,
     "Sub": partial(_Reader.combine, operation=Operation.SUBTRACT),

@@ -13,12 +13,13 @@ PANEL = 16  # kPanel
 ALIGNMENT = 64  # bytes: a vector that lies across two cache lines costs two loads
 STEP = _native.layouts["step"]
 
-Precision = Literal["fp32", "int16", "int8"]  # of the products
+Precision = Literal["fp32", "int16", "int8"]  # of products, from the finest to the coarsest
 
 
-class Sizes(msgspec.Struct, frozen=True):
-    """All but `steps` count words of four bytes."""
+class Header(msgspec.Struct, frozen=True):
+    """All but the first two count words of four bytes."""
 
+    precision: Precision  # of its coarsest product
     steps: int
     input: int
     output: int
@@ -38,13 +39,13 @@ class PackedNetwork:
 
     def __init__(self, data: bytes) -> None:
         start = 4 + int.from_bytes(data[:4], "little")
-        self.sizes = msgspec.msgpack.decode(data[4:start], type=Sizes)
-        self.steps = np.frombuffer(data, STEP, self.sizes.steps, start).copy()
+        self.header = msgspec.msgpack.decode(data[4:start], type=Header)
+        self.steps = np.frombuffer(data, STEP, self.header.steps, start).copy()
         constants = np.frombuffer(data, np.uint8, offset=start + self.steps.nbytes)
         self.constants = aligned(len(constants))
         self.constants[:] = constants
 
 
-def packed_bytes(sizes: Sizes, steps: np.ndarray, constants: list[bytes]) -> bytes:
-    head = msgspec.msgpack.encode(sizes)
+def packed_bytes(header: Header, steps: np.ndarray, constants: list[bytes]) -> bytes:
+    head = msgspec.msgpack.encode(header)
     return b"".join([len(head).to_bytes(4, "little"), head, steps.tobytes(), *constants])

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from edgefr import _native
 from edgefr.graph.memory import MemoryPlan, plan_memory
-from edgefr.graph.packed import ALIGNMENT, PANEL, STEP, Precision, Sizes, packed_bytes
+from edgefr.graph.packed import ALIGNMENT, PANEL, STEP, Header, Precision, packed_bytes
 from edgefr.graph.rounding import Rounded, to_bytes, to_shorts
 from edgefr.graph.steps import Gather, Layer, Step, Sweep, Weights
 from edgefr.graph.tensors import Block, Space, Tensor, padded
@@ -139,7 +139,7 @@ def pack(steps: Sequence[Step], input_size: int, precision: Precision) -> bytes:
             packer.fill_sweep(struct["sweep"], step)
     layers = structs["layer"]
     scratch = max(map(_native.network_scratch, layers["depth"].tolist(), (layers["gather"] == Gather.PLANES).tolist()))
-    sizes = Sizes(
-        len(steps), input_size, steps[-1].out.view.size, memory.tensor_words, padded(scratch), memory.stripe_words
-    )
-    return packed_bytes(sizes, structs, packer.constants)
+    coarsest = get_args(Precision)[max(int(layers["product"].max()) - 1, 0)]
+    sizes = (input_size, steps[-1].out.view.size, memory.tensor_words, padded(scratch), memory.stripe_words)
+    header = Header(coarsest, len(steps), *sizes)
+    return packed_bytes(header, structs, packer.constants)

@@ -35,7 +35,7 @@ class Window(NamedTuple):
 
 
 class Channels(NamedTuple):
-    """Where channels lie in a frame's memory, in bytes. See `Channels` in kernels/picture.h."""
+    """Where channels lie in a frame's memory, in bytes. See `Channels` in kernels/spans.h."""
 
     first: int  # from the frame's first byte
     across: int

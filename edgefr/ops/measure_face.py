@@ -50,7 +50,8 @@ class MeasureFace:
         """Without `tilt`, `tilted_fit` is not measured."""
         height, width, _ = pixels.shape
         assert pixels.dtype == np.uint8 and pixels.flags.c_contiguous and (height == width or not is_face)
-        self._pixels = pixels
+        # Threads that miss the cache together each get sketches of their own, which only this keeps alive.
+        self._pixels, self._sketches = pixels, _sketches() if is_face and tilt else (0, None)
         self._grey = np.empty((height + _CELLS, width) if is_face else 0, np.float32)
         self._out = np.zeros((), _native.layouts["face_measures"])
         self.parameters = struct(
@@ -59,7 +60,7 @@ class MeasureFace:
             width=width,
             height=height,
             is_face=is_face,
-            sketches=_sketches()[0] if is_face and tilt else 0,
+            sketches=self._sketches[0],
             grey=self._grey.ctypes.data,
             out=self._out.ctypes.data,
         )

@@ -11,22 +11,22 @@ class NetworkRunner:
     """From each image of `source` to its row of `target`."""
 
     def __init__(self, host: Host, packed: PackedNetwork, source: Buffer, target: Buffer) -> None:
-        images, sizes = source.shape[0], packed.sizes
-        assert (source.array.size, target.array.size) == (images * sizes.input, images * sizes.output)
+        images, header = source.shape[0], packed.header
+        assert (source.array.size, target.array.size) == (images * header.input, images * header.output)
         self._host, self._kept_alive = host, (packed, source, target)
-        host.reserve(sizes.scratch + sizes.stripes + sizes.tensors)
+        host.reserve(header.scratch + header.stripes + header.tensors)
         self._parameters = struct(
             "network",
             steps=packed.steps.ctypes.data,
-            count=sizes.steps,
+            count=header.steps,
             constants=packed.constants.ctypes.data,
             images=images,
             input=source,
             output=target,
-            input_size=sizes.input,
-            output_size=sizes.output,
-            scratch_size=sizes.scratch,
-            stripes_size=sizes.stripes,
+            input_size=header.input,
+            output_size=header.output,
+            scratch_size=header.scratch,
+            stripes_size=header.stripes,
         )
 
     def enqueue(self, stream: int) -> None:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ import edgefr
 import toys
 from edgefr.core.bands import Bands
 from edgefr.engine.self_check import sample_frame
+from edgefr.ops import measure_face
 from edgefr.ops.host import Host
 from edgefr.ops.instructions import PRECISIONS, usable_instructions
 from edgefr.tools.demo import HOLDER, STRANGER
@@ -59,6 +61,14 @@ def test_threads_change_no_bit_of_a_frame_or_of_a_batch():
     assert len(set(found)) == 1
 
 
+def test_a_pipeline_keeps_its_sketches_when_the_cache_lets_them_go():
+    verifier = embedded_on()
+    wanted = verifier.pipeline.analyze(sample_frame()).quality
+    held = weakref.ref(measure_face._sketches()[1][1])
+    measure_face._sketches.cache_clear()
+    assert held() is not None and verifier.pipeline.analyze(sample_frame()).quality == wanted
+
+
 def test_a_frame_is_one_call_and_runs_no_network_without_a_face(embedded, monkeypatch):
     calls, run = [], Host._run
     monkeypatch.setattr(Host, "_run", lambda *arguments: calls.append(run(*arguments)))
@@ -88,7 +98,11 @@ def test_another_kind_of_network_goes_to_a_library_which_is_named(toy_pack, othe
         assert (
             ours.pad_scores == pytest.approx(wanted.pad_scores, rel=1e-4) and ours.embedding @ wanted.embedding > 0.9999
         )
-    assert ours.backend.startswith(f"native+{library} (") and ours.backend.endswith("+fp32)")
+    assert ours.backend.startswith(f"native+{library} (") and ours.backend.endswith(", fp32)")
+    beside = embedded_on(pad=other_pad).analyze(sample_frame()).backend
+    assert beside == embedded_on().backend.replace("native", f"native+{library}").replace("8)", "8+fp32)").replace(
+        "16)", "16+fp32)"
+    )
     assert mixed.compare(toys.frame(), toys.frame()).backend.startswith("native (")
 
 

@@ -42,7 +42,7 @@ def run(cli, folder, toy_pack, monkeypatch):
 )
 def test_verdicts(run, line, status, key, value, text):
     found, out, _ = run(f"{line} --json")
-    backend = describe(open_backend("cpu"), quick=line.startswith(("pad", "verify")))
+    backend = describe(open_backend("cpu", precision="fp32"))  # the toys are too small to be rounded
     assert (found, out[key], out["pack"], out["backend"]) == (status, value, "toy", backend)
     found, out, _ = run(line)
     assert found == status and text in out and "pack toy" in out

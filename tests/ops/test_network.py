@@ -73,7 +73,7 @@ def packed(graph, shape, precision):
 
 
 def run(network, image, host):
-    source, target = host.buffer((1, *image.shape), np.float32), host.buffer((1, network.sizes.output), np.float32)
+    source, target = host.buffer((1, *image.shape), np.float32), host.buffer((1, network.header.output), np.float32)
     source.array[0], runner = image, NetworkRunner(host, network, source, target)
     host._memory[:] = 255  # NaN, as an earlier network may leave
     if hasattr(host, "show"):
@@ -126,7 +126,7 @@ def test_large_layers_on_any_number_of_threads(hosts, toy, last):
     for precision in hosts.precisions:
         each = packed(graph, image.shape, precision)
         errors.append(error(found := run(each, image, hosts()), wanted))
-        assert each.sizes.stripes and errors[-1] < TOLERANCE[precision]
+        assert each.header.stripes and errors[-1] < TOLERANCE[precision]
         assert np.array_equal(found, run(each, image, hosts(3)))
     assert errors == sorted(set(errors))  # so each precision did run
 

@@ -97,6 +97,16 @@ def test_a_large_frame_gives_the_mean_of_four_pixels(hosts, step):
         assert not found[rows + 1 :].any() and not found[:, columns + 1 :].any()
 
 
+def test_a_crop_of_a_large_face_reads_every_pixel(hosts):
+    host, frame = hosts(), Frame(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8))
+    scene, face, pixels = host.buffer((), SCENE), host.buffer((), FACE), host.buffer((9, 9, 3), np.uint8)
+    set_picture(host, scene, frame)
+    face.host["box"], face.host["count"] = (6.25, 8.5, 183, 183), 1
+    spec = Input(None, "bgr", (0, 0, 0), (1, 1, 1), Crop("context", 9, antialias=True))
+    crop(host, scene, face, spec, pixels, host.buffer((1, 3, 9, 9), np.float32))()
+    assert np.abs(pixels.host - averaged(frame, (6.25, 8.5), 183 / 9, 183 / 9, 9)).max() < 0.52
+
+
 def test_a_turned_view_is_the_turned_pictures(hosts):
     data, found = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8), []
     for frame, turn in ((Frame(data), 90), (Frame(data, rotate=90), 0)):
