@@ -104,7 +104,7 @@ def rows(args: argparse.Namespace, setup: Setup) -> Iterator[Row]:
                 yield dataclasses.replace(
                     found,
                     **dict(zip(("memory", "peer_memory"), peaks, strict=False)),
-                    precision=setup.precision(item),
+                    precision=item.precision and setup.precision(item),
                     peer_precision=peers.precision_of(found.peer) if found.peer else "",
                 )
 

@@ -29,10 +29,9 @@ def explaining(verifier, crops: list[np.ndarray], width: float, enrolled: bool) 
     return lambda: verifier.explain(reference, crops[1], width, aligned=True).to_dict()
 
 
-def same(ours: dict, scores: np.ndarray, tolerance: float | None = None) -> bool:
-    if tolerance is None:  # bf16 moves a score by up to 0.012
-        in_bf16 = peers.installed([peers.OPENVINO]) and peers.precision_of(peers.OPENVINO) == "bf16"
-        tolerance = 0.015 if in_bf16 else 0.005
+def same(ours: dict, scores: np.ndarray, tolerance: float = 0.005) -> bool:
+    if "(cpu" in ours["backend"] and peers.default_is_bf16():
+        tolerance = 0.05 if ours["kind"] == "attack" else 0.015  # it moves those scores by up to 0.03 and 0.012
     return np.allclose([band["delta"] for band in ours["bands"]], scores[1:] - scores[0], atol=tolerance)
 
 
@@ -102,7 +101,7 @@ def _attack(setup: Setup, width: float) -> Case:
 
 def run(setup: Setup) -> Iterator[Case]:
     work = "From a flagged verdict to its explanation, Python"
-    yield Case(work, partial(_after_a_verdict, setup), _loops(setup, 8, enrolled=True))  # as ours was, meanwhile
+    yield Case(work, partial(_after_a_verdict, setup), _loops(setup, 8))
     for width in (8, 1):
         for backend in setup.backends:
             yield from (_match(setup, backend, width, enrolled) for enrolled in (False, True))

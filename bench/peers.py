@@ -61,6 +61,10 @@ def installed(names: Sequence[str]) -> list[str]:
     return [name for name in names if find_spec(_NEEDS.get(name, "onnxruntime"))]
 
 
+def default_is_bf16() -> bool:
+    return bool(installed([OPENVINO])) and openvino_peer.default_precision() == "bf16"
+
+
 def precision_of(name: str) -> str:
     """Of the alternative with this name, or nothing if the name itself says it."""
     if OPENVINO in name:

@@ -51,7 +51,7 @@ def run(setup: Setup) -> Iterator[Case]:
         ),
         "PAD on 14 frames": (["pad", files[0].parent], None),
     }
-    yield Case("`--help`, command", partial(Command, "edgefr", "--help"))
+    yield Case("`--help`, command", partial(Command, "edgefr", "--help"), precision="")
     for work, (words, theirs) in rows.items():
         others = {
             name: partial(Command, "bench.peers", name, theirs[0], *setup.model_files(), *theirs[1:])

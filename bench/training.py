@@ -81,4 +81,4 @@ def run(setup: Setup) -> Iterator[Case]:
             ("the edge embedder, from SFace", _embedder),
             ("`lmfd-edge`", _pad),
         ):
-            yield Case(f"Train {name}, a sample", partial(_epoch, setup, build), per=_SAMPLES)
+            yield Case(f"Train {name}, a sample", partial(_epoch, setup, build), per=_SAMPLES, precision="")
