@@ -29,18 +29,18 @@ _COLUMNS = (("neon", "fp32"), ("neon", "int16"), ("neondot", "int8"))
 
 def _executed(log: Path) -> int:
     """QEMU lists each block's instructions when it translates it, and the block's address each time that it runs."""
-    header: dict[int, int] = {}
+    sizes: dict[int, int] = {}
     total = start = 0
     with log.open() as lines:
         for line in lines:
             if line.startswith("Trace"):
-                total += header[int(line.split("/")[1], 16)]
+                total += sizes[int(line.split("/")[1], 16)]
             elif line.startswith("IN:"):
                 start = 0
             elif found := re.match(r"0x([0-9a-f]+):", line):
                 address = int(found[1], 16)
                 start = start or address
-                header[start] = (address - start) // 4 + 1
+                sizes[start] = (address - start) // 4 + 1
     return total
 
 

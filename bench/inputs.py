@@ -62,7 +62,7 @@ class Setup:
         """Of our networks, as results name it."""
         assert not any("+" in each.backend for each in self.opened), "a network was left to a library, in fp32"
         with closing(open_backend(*case.backend or self.backends[0], precision=case.precision)) as backend:
-            name = describe(backend, quick=case.quick)
+            name = case.ran_on() if case.ran_on else describe(backend, quick=case.quick)
         return re.search(r"int\d+|fp\d+|$", name)[0] or "fp32"
 
     @property

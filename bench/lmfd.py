@@ -14,6 +14,7 @@ from bench import peers
 from bench.inputs import Backend, Setup, title
 from bench.ir100 import exported
 from bench.timing import Call, Case
+from edgefr.backends.base import describe
 
 _RELEASED = "LMFD-PAD at the released size"
 
@@ -28,6 +29,11 @@ def _scoring(setup: Setup, backend: Backend, name: str) -> Call:
     crops = verifier.analyze(setup.files()[0]).pad_crops
     np.save(setup.folder / "lmfd crop.npy", crops)
     return partial(verifier.pipeline.run_crops, verifier.pack.pad[0], crops, quick=True)
+
+
+def _ran_on(setup: Setup, backend: Backend, name: str) -> str:
+    verifier = _verifier(setup, backend, name)
+    return describe(verifier.pipeline.backend, verifier.pack.pad)
 
 
 def _on_the_cpu(setup: Setup, backend: Backend, name: str, engine: str) -> Call:
@@ -77,5 +83,7 @@ def run(setup: Setup) -> Iterator[Case]:
                     f"eager torch, {layout.replace('_', ' ')}": partial(_eager, setup, backend, layout)
                     for layout in ("contiguous_format", "channels_last")
                 }
-            ours = partial(_scoring, setup, backend, name)
-            yield Case(f"{name}, Python{title(backend)}", ours, others, same, quick=True, backend=backend)
+            ours, ran_on = (partial(work, setup, backend, name) for work in (_scoring, _ran_on))
+            yield Case(
+                f"{name}, Python{title(backend)}", ours, others, same, quick=True, backend=backend, ran_on=ran_on
+            )

@@ -29,6 +29,7 @@ class Case:
     per: int = 1  # the items in one call
     quick: bool = False  # whether our networks run as a frame's do, and not as finely as an explanation's
     backend: tuple[str, str] | None = None  # by default, the first
+    ran_on: Callable[[], str] | None = None  # what results name, for networks that may be finer than a frame's
     precision: str = "auto"  # that our backend is asked for, or nothing where none runs the work
 
 

@@ -70,7 +70,8 @@ class _Maker:
     def add_function(self, x, shape):
         op = self.pick(["Relu", "Relu", "Sigmoid", "HardSwish", "HardSigmoid", "Gelu", "Sqrt", "Clip"])
         if op == "Clip":
-            ends = (self.graph.add_weight("c", np.array(value, np.float32)) for value in (0, self.pick([0.5, 6])))
+            form, high = self.pick([(), (1,)]), self.pick([0.5, 6])
+            ends = (self.graph.add_weight("c", np.full(form, value, np.float32)) for value in (0, high))
             return self.op(op, x, *ends), shape
         if op == "Gelu":
             root, one, half = (self.graph.add_weight("c", np.array(value, np.float32)) for value in (2**0.5, 1, 0.5))

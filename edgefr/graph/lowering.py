@@ -162,8 +162,9 @@ class _Reader:
         return self.build.apply(Function.UNIT_CLIP, line)
 
     def clip(self, call: _Call) -> Tensor:
-        low, high = (float(call.option(name, call.constant(index, np.nan))) for index, name in ((1, "min"), (2, "max")))
-        need(low == 0 < high < 1e4, "a clip from zero to a small number")
+        ends = (call.option(name, call.constant(index, np.nan)) for index, name in ((1, "min"), (2, "max")))
+        low, high = (np.asarray(end).item() for end in ends)
+        need(low == 0 and 1e-4 < high < 1e4, "a clip from zero to a moderate number")
         unit = self.build.apply(Function.UNIT_CLIP, self.build.combine(Operation.DIVIDE, call.tensor(), np.array(high)))
         return self.build.combine(Operation.MULTIPLY, unit, np.array(high))
 
