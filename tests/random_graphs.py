@@ -160,7 +160,7 @@ class _Maker:
         return self.op("Add", product, self.floats(outputs)), (*shape[:-1], outputs)
 
     def add_norm(self, x, shape):
-        if self.pick([0, 1]):
+        if self.pick([0, 1]) or shape[-1] == 1:  # older versions of ONNX Runtime refuse a norm of one value
             return self.op("Softmax", x, axis=-1), shape
         return self.op("LayerNormalization", x, self.floats(shape[-1]), self.floats(shape[-1]), epsilon=0.1), shape
 

@@ -73,7 +73,7 @@ def add(args: Arguments) -> int:
             raise InputError(f"--subject is for one photo, and there are {len(applicants)}")
         applicants = [applicants[0]._replace(subject=args.subject)]
     added, refused, verifier = [], [], open_verifier(args)
-    embedder = verifier.pack.embedder.manifest
+    embedder, pipeline = verifier.pack.embedder.manifest, verifier.pipeline
     with verifier, open_gallery(args, create=True) as gallery:
         gallery.check_embedder(embedder.sha256)
         with tqdm(applicants, "enrolling", unit="photo", leave=False, disable=None) as shown:
@@ -98,7 +98,7 @@ def add(args: Arguments) -> int:
     if size > largest:
         lines.append(f"this pack's calibration supports {largest:,} entries, so every search will be referred")
     data = {"added": [item.to_dict() for item in added], "refused": refused, "size": size, "largest_gallery": largest}
-    report(args, data | dict(verifier.pipeline.crop_origin(verifier.pack.embedder)), *lines)
+    report(args, data | dict(pipeline.crop_origin(pipeline.pack.embedder)), *lines)
     return DONE if not refused else OTHER_VERDICT if added else FAULT
 
 

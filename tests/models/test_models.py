@@ -12,6 +12,7 @@ import toys
 from edgefr.models.manifest import load_model
 from edgefr.models.pack import load_pack
 from edgefr.models.store import locate, read_model, within_reach
+from edgefr.ops.instructions import PRECISIONS, usable_instructions
 
 
 def edit(path, **changes):
@@ -92,7 +93,7 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(pack, tmp_path, monkeypat
 
     # An entry that is only its checksum says that the native kernel does not run that model.
     before, entries = score(), [path for path in (tmp_path / "cache").glob("*/*") if path.stat().st_size > 16]
-    assert len(entries) == 3
+    assert len(entries) == 3 + len(set(PRECISIONS[usable_instructions()[0]]))  # two detectors, PAD and the embedders
     for path in entries:
         data = path.read_bytes()
         path.write_bytes(data[: len(data) // 2] + bytes(40) + data[len(data) // 2 + 40 :])
