@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from edgefr.audit.log import AuditLog, LogEntry
-from edgefr.backends.base import Backend, describe
+from edgefr.backends.base import Backend
 from edgefr.backends.choose import open_backend
 from edgefr.core.bands import Bands
 from edgefr.core.encryption import KeyLike, find_key
@@ -31,7 +31,7 @@ from edgefr.decide.options import TransactionOptions
 from edgefr.decide.recorder import DecisionRecorder, log_explanation
 from edgefr.decide.transaction import Step, Transaction
 from edgefr.engine.attack_check import analyze_for_attack, check_attack, load_slow_pad
-from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.pipeline import Pipeline, origin_of
 from edgefr.engine.quality import PAD_OBSTACLES
 from edgefr.engine.scheduler import Priority, Scheduler
 from edgefr.engine.scores import similarity
@@ -238,8 +238,7 @@ class Verifier:
             score,
             threshold,
             match,
-            self.pack.name,
-            describe(self._backend, (self.pack.detector, self.pack.embedder), quick=False),
+            **origin_of(self.pack, self._backend, (self.pack.detector, self.pack.embedder), quick=False),
             fmr=self.pack.fmr(score),
             fmr_is_bound=self.pack.fmr_is_bound(score),
         )

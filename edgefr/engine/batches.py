@@ -89,11 +89,9 @@ class BatchRunner:
         for images in batches:
             if self._give_way:
                 self._give_way()
-            plan, pixels = (
-                partial(_BatchNetwork, self._backend, model, len(images), quick),
-                len(images) * model.crop.size**2,
-            )
-            network = self._networks.get((model, len(images), quick), plan, pixels)
+            form = (model, len(images), quick)
+            pixels = len(images) * model.crop.size**2
+            network = self._networks.get(form, partial(_BatchNetwork, self._backend, *form), pixels)
             with self._health.timing(len(images)):
                 outputs.append(network.run(images))
         return np.concatenate(outputs)

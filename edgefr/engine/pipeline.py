@@ -45,6 +45,11 @@ _ONLY_FIND = Plan()
 _COLOUR_SIDE = 96  # of the small copy of a frame that shows whether it has any colour
 
 
+def origin_of(pack: Pack, backend: Backend, models: Sequence[Model], quick: bool) -> Origin:
+    """Of a result that `models` gave. See `Backend.runner` for `quick`."""
+    return Origin(pack=pack.name, backend=describe(backend, models, quick))
+
+
 class Pipeline:
     """It has its own buffers, and one thread uses it at a time. Stages are built when they are first needed."""
 
@@ -71,11 +76,11 @@ class Pipeline:
     @property
     def origin(self) -> Origin:
         """Of a frame's results."""
-        return Origin(pack=self.pack.name, backend=describe(self.backend, self.pack.models))
+        return origin_of(self.pack, self.backend, self.pack.models, quick=True)
 
     def crop_origin(self, *models: Model) -> Origin:
         """Of what `run_crops` gives for `models`."""
-        return Origin(pack=self.pack.name, backend=describe(self.backend, models, quick=False))
+        return origin_of(self.pack, self.backend, models, quick=False)
 
     # A camera frame.
 

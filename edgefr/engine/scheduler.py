@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from edgefr.backends.base import Backend, describe
+from edgefr.backends.base import Backend
 from edgefr.core.daemons import DaemonPool
 from edgefr.core.errors import DeviceError
 from edgefr.core.forks import FORK_GUARD, restart_after_fork
@@ -20,7 +20,7 @@ from edgefr.core.results import Origin
 from edgefr.core.settings import Settings
 from edgefr.engine.gaps import GapFinder
 from edgefr.engine.health import Health
-from edgefr.engine.pipeline import Pipeline
+from edgefr.engine.pipeline import Pipeline, origin_of
 from edgefr.models.pack import Pack
 from edgefr.ops.device import Work
 
@@ -69,7 +69,7 @@ class Scheduler:
     @property
     def origin(self) -> Origin:
         """Of a frame's results, and so of a decision."""
-        return Origin(pack=self.pack.name, backend=describe(self._backend, self.pack.models))
+        return origin_of(self.pack, self._backend, self.pack.models, quick=True)
 
     def restart(self) -> None:
         device = self._backend.device

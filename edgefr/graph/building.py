@@ -36,12 +36,17 @@ def _is_map(tensor: Tensor) -> bool:
     return isinstance(tensor, Fresh) and tensor.is_map
 
 
+def _with_rank(values: np.ndarray, rank: int) -> np.ndarray:
+    """With the leading axes that broadcasting would give it."""
+    return values.reshape((1,) * (rank - values.ndim) + values.shape)
+
+
 def _by_channel(tensor: Tensor, values: Tensor | np.ndarray) -> tuple[Weights, np.ndarray] | None:
     """The weights that give `tensor`, and one of `values` for each of their outputs, if those can be fused."""
     layer = _layer_of(tensor)
     if layer is None or layer.open_weights is None or isinstance(values, Tensor) or values.ndim > len(tensor.shape):
         return None
-    values = values.reshape((1,) * (len(tensor.shape) - values.ndim) + values.shape)
+    values = _with_rank(values, len(tensor.shape))
     axis = 1 if _is_map(tensor) else -1
     if values.size != values.shape[axis] or values.size not in (1, tensor.shape[axis]):
         return None
@@ -187,8 +192,8 @@ class Builder:
         if isinstance(second, np.ndarray) and second.ndim == 2:
             product = Weights(second.T[:, None, None], np.zeros(second.shape[1]))
         else:
-            second = second if isinstance(second, Tensor) else Tensor.constant(second)
-            product = self._as_pixels(self._as_rows(second.broadcast((*batch, *second.shape[-2:]))))[:, 0]
+            matrices = Tensor.of(second).broadcast((*batch, *second.shape[-2:]))
+            product = self._as_pixels(self._as_rows(matrices))[:, 0]
         # Products on whole planes are transforms, whose high bands would be mostly the low ones' rounding error.
         may_round = isinstance(product, Weights) and len(first.shape) < 4
         layer = None if _is_map(first) or batch != first.shape[:-2] else self._awaits_product(first)
@@ -246,5 +251,4 @@ class Builder:
 
 
 def _constant_in_order(values: np.ndarray, order: Sequence[int]) -> Tensor:
-    values = values.reshape((1,) * (len(order) - values.ndim) + values.shape)
-    return Tensor.constant(values.transpose(order)).transposed(np.argsort(order).tolist())
+    return Tensor.of(_with_rank(values, len(order)).transpose(order)).transposed(np.argsort(order).tolist())

@@ -88,9 +88,12 @@ class Graph:
         self.nodes.append(Node(op, inputs, [output], attributes))
         return output
 
+    def slice_inputs(self, source: str, start: int, end: int, axis: int) -> list[str]:
+        """The inputs of a `Slice` node, whose bounds it stores."""
+        return [source, *(self.add_weight("slice", np.array([number], np.int64)) for number in (start, end, axis))]
+
     def append_slice(self, source: str, start: int, end: int, axis: int) -> str:
-        bounds = [self.add_weight("slice", np.array([number], np.int64)) for number in (start, end, axis)]
-        return self.append("Slice", [source, *bounds])
+        return self.append("Slice", self.slice_inputs(source, start, end, axis))
 
     def set_output(self, name: str) -> None:
         """Makes the tensor `name`, as (batch, values), the output, and drops what only the old one needed."""

@@ -67,10 +67,10 @@ class _Call:
 
     def pool(self) -> Window:
         window = self.window(self.node.attributes["kernel_shape"])
-        spans = [
-            side + sum(window.pads[axis::2]) - window.reach(axis) for axis, side in enumerate(self.tensor().shape[2:])
-        ]
-        need(not self.option("ceil_mode") or not np.mod(spans, window.stride).any(), "pools that end inside their pads")
+        travel = window.travel(self.tensor().shape[2:])
+        need(
+            not self.option("ceil_mode") or not np.mod(travel, window.stride).any(), "pools that end inside their pads"
+        )
         return window
 
 
@@ -117,7 +117,7 @@ class _Reader:
 
     def _product(self, first: Any, second: Any) -> Tensor:
         if not isinstance(first, _Flattened):
-            return self.build.multiply(first if isinstance(first, Tensor) else Tensor.constant(first), second)
+            return self.build.multiply(Tensor.of(first), second)
         _, channels, *size = first.source.shape
         kernel = second.T.reshape(second.shape[1], channels, *size).transpose(0, 2, 3, 1)
         product = self.build.convolve(first.source, Weights(kernel, np.zeros(len(kernel))), Window(tuple(size)))
@@ -193,7 +193,7 @@ class _Reader:
         need(wanted[:2].tolist() == list(source.shape[:2]), "a resize of the pixels alone")
         (batch, channels, height, width), (down, across) = source.shape, wanted[2:].astype(int).tolist()
         if (mode, places) == (b"linear", b"half_pixel"):
-            rows = self.build.multiply(Tensor.constant(_interpolation(height, down)), source)
+            rows = self.build.multiply(Tensor.of(_interpolation(height, down)), source)
             return self.build.multiply(rows, _interpolation(width, across).T)
         need((mode, places, rounding) == (b"nearest", b"asymmetric", b"floor"), "a nearest or a linear resize")
         need(down % height == across % width == 0, "a nearest resize by whole factors")
@@ -203,7 +203,7 @@ class _Reader:
         return self.build.reshape(self.build.copy(repeated, (0, 2, 3, 4, 5, 1)), (batch, channels, down, across))
 
     def concat(self, call: _Call) -> Tensor:
-        parts = [part if isinstance(part, Tensor) else Tensor.constant(part) for part in call.inputs]
+        parts = [Tensor.of(part) for part in call.inputs]
         return self.build.concat(parts, _axis(call.option("axis"), len(parts[0].shape)))
 
     def shape(self, call: _Call) -> np.ndarray:

@@ -52,9 +52,12 @@ class Window:
         """How many pixels lie from its first tap to its last."""
         return (self.kernel[axis] - 1) * self.dilation + 1
 
+    def travel(self, size: Sequence[int]) -> list[int]:
+        """How many pixels it can move, down and across, in a padded input of this size."""
+        return [side + sum(self.pads[axis::2]) - self.reach(axis) for axis, side in enumerate(size)]
+
     def output_size(self, size: Sequence[int]) -> list[int]:
-        spans = (side + self.pads[axis] + self.pads[axis + 2] for axis, side in enumerate(size))
-        return [(span - self.reach(axis)) // self.stride[axis] + 1 for axis, span in enumerate(spans)]
+        return [pixels // stride + 1 for pixels, stride in zip(self.travel(size), self.stride, strict=True)]
 
 
 @dataclass(eq=False)

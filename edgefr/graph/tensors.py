@@ -65,7 +65,10 @@ class Tensor:
         return cls(block, block.words.reshape(shape))
 
     @classmethod
-    def constant(cls, values: np.ndarray) -> Tensor:
+    def of(cls, values: Tensor | np.ndarray) -> Tensor:
+        """A tensor as it is, or a constant that holds an array's values."""
+        if isinstance(values, Tensor):
+            return values
         tensor = cls.dense(Space.CONSTANTS, values.shape)
         tensor.view[...] = values
         return tensor

@@ -69,8 +69,7 @@ def merge_products(graph: Graph) -> None:
         ]
         ends = np.cumsum([len(bias) for bias in biases])
         for (_, node), start, end in zip(pairs, [0, *ends[:-1]], ends, strict=True):
-            bounds = [graph.add_weight("slice", np.array([number], np.int64)) for number in (start, end, -1)]
-            node.op, node.inputs = "Slice", [merged, *bounds]
+            node.op, node.inputs = "Slice", graph.slice_inputs(merged, start, end, axis=-1)
     graph.prune()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from itertools import zip_longest
@@ -18,7 +18,7 @@ from edgefr.core.results import Timings, stopwatch
 from edgefr.graph.packed import aligned
 from edgefr.ops.device import Buffer, Work, never_free, struct
 from edgefr.ops.instructions import load_kernels, usable_instructions
-from edgefr.ops.recording import NotRecordableError, Recording
+from edgefr.ops.recording import NotRecordableError, Recording, Run
 
 
 class _HelperThreads:
@@ -99,10 +99,10 @@ class Host:
         return picture.ctypes.data
 
     def launch(self, operation: str, parameters: np.ndarray) -> None:
-        recording = self._recording or Recording()
-        recording.add(operation, parameters)
-        if recording is not self._recording:
-            recording.finish()(self._run)
+        if self._recording:
+            self._recording.add(operation, parameters)
+        else:
+            _launch_at_once(operation, parameters, self._run)
 
     def _run(self, launches: int, count: int) -> None:
         load_kernels(self.instructions)(launches, count, self._helpers.crew_address, self._workspace_address)
@@ -118,7 +118,7 @@ class Host:
         self._recording = Recording()
         try:
             work()
-            replay: Callable[[Any], None] = self._recording.finish()
+            replay = self._recording.finish()
         except NotRecordableError:
             return work
         finally:
@@ -171,8 +171,13 @@ class Host:
         pass
 
 
+def _launch_at_once(operation: str, parameters: np.ndarray, run: Run) -> None:
+    recording = Recording()
+    recording.add(operation, parameters)
+    recording.finish()(run)
+
+
 def launch_alone(operation: str, parameters: np.ndarray) -> None:
     """Runs a small operation on this thread, with no device."""
-    recording, run = Recording(), load_kernels(usable_instructions()[0])
-    recording.add(operation, parameters)
-    recording.finish()(lambda launches, count: run(launches, count, 0, 0))
+    run = load_kernels(usable_instructions()[0])
+    _launch_at_once(operation, parameters, lambda launches, count: run(launches, count, 0, 0))
